@@ -1,0 +1,21 @@
+"""The one exception that users catch."""
+
+import importlib
+from types import ModuleType
+
+
+class ConversionError(Exception):
+    """A file or model that cannot be read or converted exactly.
+
+    The message is a few plain lines: the file, the layer, the cause and what to do.
+    """
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import an optional dependency, or say in one line which extra brings it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConversionError(
+            f"This needs {module}: in the kerasbridge checkout, run pip install '.[{extra}]'"
+        ) from error
