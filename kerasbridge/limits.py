@@ -1,0 +1,28 @@
+"""How large and how deep a model file may be. Each limit is far above real models."""
+
+MIB = 2**20
+
+MAX_WEIGHT_BYTES = 64 * 2**30
+MAX_OBJECTS = 1_000_000  # groups and arrays in one file
+MAX_GROUP_DEPTH = 200
+MAX_SHARDS = 10_000
+
+# Trained weights barely compress; the free amount covers small models that are mostly zeros.
+FREE_EXPANSION_BYTES = 256 * MIB
+MAX_EXPANSION = 100
+
+MAX_JSON_BYTES = 64 * MIB
+MAX_JSON_VALUES = 5_000_000
+MAX_JSON_DEPTH = 200  # a model inside a model adds three levels
+MAX_PROTOBUF_BYTES = 512 * MIB
+
+# The process that runs libhdf5.
+HDF5_STALL_SECONDS = 3  # of processor time on any one object
+HDF5_SECONDS = 120  # by the clock, for a whole file
+HDF5_BYTES_PER_SECOND = 2 * MIB  # both times grow with the data at this rate
+HDF5_MEMORY_BYTES = 1024 * MIB  # beyond what the arrays may expand to
+
+
+def expanded_size_limit(stored_size: int) -> int:
+    """The most that a file of this size may unpack to, through all its layers of compression."""
+    return min(FREE_EXPANSION_BYTES + MAX_EXPANSION * stored_size, MAX_WEIGHT_BYTES)
