@@ -14,7 +14,8 @@ MAX_EXPANSION = 100
 MAX_JSON_BYTES = 64 * MIB
 MAX_JSON_VALUES = 5_000_000
 MAX_JSON_DEPTH = 200  # a model inside a model adds three levels
-MAX_PROTOBUF_BYTES = 512 * MIB
+MAX_PROTOBUF_BYTES = 2 * 2**30
+MAX_PROTOBUF_FIELDS = 3_000_000
 
 # The process that runs libhdf5.
 HDF5_STALL_SECONDS = 3  # of processor time on any one object

@@ -64,6 +64,8 @@ def _read_one(path: Path, fork: bool) -> RawModel:
 
 
 def _read_folder(folder: Folder, fork: bool) -> RawModel:
+    if "saved_model.pb" in folder:
+        return _read_saved_model(folder["saved_model.pb"], folder, fork)
     if keras_archive.CONFIG in folder:
         return keras_archive.read(folder, ".keras folder", fork)
     raise strangers.refuse_folder(folder.path)
@@ -81,7 +83,15 @@ def _read_file(path: Path, fork: bool) -> RawModel:
         return hdf5.read([blob], fork)[0]
     if strangers.looks_like_json(blob):
         return _read_json(blob, fork)
+    if blob.peek(0, 3) == b"\x08\x01\x12":  # SavedModel schema 1, then its graph
+        return _read_saved_model(blob, Folder(path.parent), fork)
     raise strangers.refuse_file(blob)
+
+
+def _read_saved_model(graph: Blob, folder: Folder, fork: bool) -> RawModel:
+    from kerasbridge.containers import saved_model  # other formats need not pay for the import
+
+    return saved_model.read(graph, folder, mapped=fork)
 
 
 def _read_json(blob: Blob, fork: bool) -> RawModel:

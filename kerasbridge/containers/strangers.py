@@ -20,7 +20,6 @@ _PYTORCH = (
     "safetensors and use it as the weights of a model written in Python."
 )
 _CHECKPOINT = ("part of a TensorFlow checkpoint, which has no architecture", _RESAVE)
-_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
 # A pattern for the first bytes, what such a file is, and what to do.
 _SIGNATURES = [
@@ -93,8 +92,9 @@ def refuse_file(blob: Blob) -> ConversionError:
     for pattern, what, remedy in _SIGNATURES:
         if re.match(pattern, start, re.DOTALL):
             return _refusal(blob.label, what, remedy)
-    ends_as_table = blob.peek(max(0, blob.size - 8), 8) == _TABLE_MAGIC
-    if ends_as_table or re.search(r"\.data-\d{5}-of-\d{5}$", blob.label):
+    if blob.path.name in ("keras_metadata.pb", "fingerprint.pb", "variables.index"):
+        return _refusal(blob.label, "one part of a SavedModel", "Name the model's folder.")
+    if re.search(r"\.(index|data-\d{5}-of-\d{5})$", blob.path.name):
         return _refusal(blob.label, *_CHECKPOINT)
     return _refusal(blob.label, "not a Keras model in any known format", _NAME_A_MODEL)
 

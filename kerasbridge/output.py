@@ -1,0 +1,100 @@
+"""Outputs that appear whole or not at all, and never at the cost of an input."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from kerasbridge.errors import ConversionError
+from reference_engine.atomic import replacing
+
+_OTHER_NAME = "Choose another output with -o."
+
+
+@contextmanager
+def new_file(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
+    """Yield a temporary path with the output's suffix, which becomes `path` if all goes well."""
+    with _reporting(path):
+        target = _checked_target(path, inputs)
+        if target.exists() and not target.is_file():
+            raise ConversionError(f"{path} is a folder or a device, not a file.\n{_OTHER_NAME}")
+        with replacing(target) as temporary:
+            yield temporary
+
+
+@contextmanager
+def new_folder(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
+    """Yield a temporary folder whose entries go to `path`. Other files there are left alone."""
+    import shutil
+
+    with _reporting(path):
+        target = _checked_target(path, inputs)
+        if target.exists() and not target.is_dir():
+            raise ConversionError(f"{path} is a file, and this output is a folder.\n{_OTHER_NAME}")
+        # A rename cannot cross into a mounted folder.
+        home = target if os.path.ismount(target) else target.parent
+        temporary = home / f".partial-{os.urandom(6).hex()}"
+        try:
+            temporary.mkdir()
+            yield temporary
+            if target.exists():
+                _move_in(temporary, target, inputs)
+            else:
+                temporary.rename(target)
+        finally:
+            shutil.rmtree(temporary, ignore_errors=True)
+
+
+def _move_in(temporary: Path, target: Path, inputs: Sequence[Path]) -> None:
+    """Move all earlier files out before any new one comes in, so that the two never mix."""
+    names = sorted(entry.name for entry in temporary.iterdir())
+    earlier = [name for name in names if os.path.lexists(target / name)]
+    for name in earlier:
+        _protect(target / name, inputs)
+        if earlier != names or (target / name).is_dir():
+            raise ConversionError(
+                f"{target} already has a {name}, but is not an earlier output of this kind.\n"
+                f"{_OTHER_NAME}"
+            )
+    retired = temporary / ".earlier"
+    retired.mkdir()
+    moves = [(target / name, retired / name) for name in earlier]
+    moves += [(temporary / name, target / name) for name in names]
+    try:
+        for source, destination in moves:
+            source.rename(destination)
+    except BaseException:
+        for source, destination in reversed(moves):
+            if os.path.lexists(destination) and not os.path.lexists(source):
+                destination.rename(source)
+        raise
+
+
+def _checked_target(path: Path, inputs: Sequence[Path]) -> Path:
+    _protect(Path(path), inputs)
+    target = Path(os.path.realpath(path))
+    if not target.parent.is_dir():
+        raise ConversionError(
+            f"Cannot write {path}: the folder {target.parent} does not exist.\nCreate it first."
+        )
+    return target
+
+
+def _protect(path: Path, inputs: Sequence[Path]) -> None:
+    """Files are compared by identity, which sees through links, case and other spellings."""
+    target = Path(os.path.realpath(path))
+    for place in filter(os.path.exists, (target, *target.parents)):
+        for source in filter(os.path.exists, inputs):
+            if place.samefile(source):
+                relation = "would replace" if place == target else "lies inside"
+                raise ConversionError(f"{path} {relation} the input {source}.\n{_OTHER_NAME}")
+
+
+@contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConversionError(
+            f"Cannot write {path}: {error.strerror or error}.\nAny earlier output is unchanged."
+        ) from None
