@@ -1,0 +1,28 @@
+"""Each cell's arithmetic, written once for NumPy arrays, SIMD vectors and training.
+
+The arguments are pre-activations, state and the activation functions. Only arithmetic operators
+appear here: matrix products, masks and direction belong to the time loop. A SimpleRNN's cell is
+its activation alone.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+Function = Callable[[Any], Any]
+
+
+def lstm(i: Any, f: Any, g: Any, o: Any, c: Any, gate: Function, act: Function) -> tuple[Any, Any]:
+    """The new `h` and `c`."""
+    c = gate(f) * c + gate(i) * act(g)
+    return gate(o) * act(c), c
+
+
+def gru_reset(r: Any, value: Any, gate: Function) -> Any:
+    """Apply the reset gate: to `h` before its product or, with `reset_after`, to the product."""
+    return gate(r) * value
+
+
+def gru_update(z: Any, n: Any, h: Any, gate: Function, act: Function) -> Any:
+    """The new `h`."""
+    z = gate(z)
+    return z * h + (1.0 - z) * act(n)

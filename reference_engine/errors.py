@@ -1,0 +1,29 @@
+"""Everything that the engine raises on purpose."""
+
+
+class EngineError(ValueError):
+    """The base of the engine's errors."""
+
+
+class ConfigError(EngineError):
+    """A layer or graph whose settings make no sense, such as zero units."""
+
+
+class WeightError(EngineError):
+    """Weights of the wrong number or shape."""
+
+
+class ShapeError(EngineError):
+    """Values whose shapes do not fit the operation that receives them."""
+
+
+class InputError(EngineError):
+    """Data that the model cannot take."""
+
+
+class StreamError(EngineError):
+    """A model that reads future steps, or a state that is not its own."""
+
+
+class FileError(EngineError):
+    """A fused file that is damaged, foreign or from a later release."""

@@ -1,0 +1,151 @@
+"""A model as data: named values, and the ops that make them, in running order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from inspect import signature
+from typing import Any, NamedTuple
+
+from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.ops import Op
+from reference_engine.ops.base import Precision
+from reference_engine.shapes import BATCH, Free, Kind, Shape, TensorType, varies_with
+
+
+class Input(NamedTuple):
+    name: str
+    shape: Shape  # what the graph accepts
+    kind: Kind = "float"
+    declared: tuple[int | None, ...] = ()  # what the source recorded, such as the trained length
+
+
+class Node(NamedTuple):
+    name: str  # the op's: it prefixes the op's tensors, and calls of a shared op repeat it
+    op: Op
+    inputs: tuple[str | None, ...]
+    outputs: tuple[str, ...]
+    layer: str  # the source layer, as `LayerCall.name`
+
+
+class LayerCall(NamedTuple):
+    """One call of a layer of the source model; reports and verification speak of these."""
+
+    name: str  # inside nested models, the path: `encoder/lstm`
+    kind: str  # the source's class name
+    call: int  # counts the calls of a shared layer
+    inputs: tuple[str, ...]
+    outputs: tuple[str | None, ...]  # None where nothing needs the output
+    notes: tuple[str, ...] = ()  # what was rewritten, or taken to mean what
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    inputs: tuple[Input, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
+    layers: tuple[LayerCall, ...] = ()
+    metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON: the source, its writer
+    dtype: Precision = "float32"
+
+    def __post_init__(self) -> None:
+        if not self.inputs or not self.outputs:
+            raise ConfigError("a model needs at least one input and one output")
+        known: set[str | None] = set()
+        for name in [spec.name for spec in self.inputs]:
+            _define(known, name)
+        for node in self.nodes:
+            _check_wiring(node, known)
+            if self.ops[node.name] is not node.op:
+                raise ConfigError(f"two different ops are named {node.name!r}")
+        named = [v for layer in self.layers for v in layer.inputs + layer.outputs if v is not None]
+        if missing := {*self.outputs, *named} - known:
+            raise ConfigError(f"nothing produces the values {sorted(missing)}")
+        self.types  # noqa: B018 - inference is the check of every shape
+
+    @cached_property
+    def ops(self) -> dict[str, Op]:
+        return {node.name: node.op for node in self.nodes}
+
+    @cached_property
+    def types(self) -> dict[str, TensorType]:
+        """The type of every value, in terms of the inputs' free sizes."""
+        return self.infer([spec.shape for spec in self.inputs])
+
+    def infer(self, shapes: Sequence[Shape]) -> dict[str, TensorType]:
+        """The type of every value for these input shapes."""
+        pairs = zip(self.inputs, shapes, strict=True)
+        types = {spec.name: TensorType(shape, spec.kind) for spec, shape in pairs}
+        for node in self.nodes:
+            try:
+                results = node.op.infer(*operands(node, types))
+            except ShapeError as error:
+                raise ShapeError(f"layer {node.layer!r}: {error}") from error
+            if len(results) != len(node.outputs):
+                raise ConfigError(f"{node.name!r} has {len(results)} outputs")
+            types.update(zip(node.outputs, results, strict=True))
+        return types
+
+    @cached_property
+    def splits_by_rows(self) -> bool:
+        """Whether the batch is the first axis of every input and output, and rows never meet."""
+        ends = [spec.name for spec in self.inputs] + list(self.outputs)
+        return all(self.types[name].shape[:1] == (BATCH,) for name in ends) and all(
+            keeps_apart(node, self.types, BATCH) for node in self.nodes
+        )
+
+    def upstream(self, values: Iterable[str | None]) -> set[str | None]:
+        """`values`, and every value that they depend on."""
+        needed = set(values)
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                needed.update(node.inputs)
+        return needed
+
+    def with_ops(self, ops: Mapping[str, Op], **changes: Any) -> "Graph":
+        """A copy in which the named ops are replaced."""
+        nodes = tuple(node._replace(op=ops.get(node.name, node.op)) for node in self.nodes)
+        return replace(self, nodes=nodes, **changes)
+
+    def astype(self, dtype: Precision) -> "Graph":
+        if dtype == self.dtype and all(op.dtype == dtype for op in self.ops.values()):
+            return self
+        return self.with_ops({name: op.astype(dtype) for name, op in self.ops.items()}, dtype=dtype)
+
+
+def operands(node: Node, values: Mapping[str, Any]) -> list[Any]:
+    return [None if name is None else values[name] for name in node.inputs]
+
+
+def keeps_apart(node: Node, types: Mapping[str, TensorType], source: Free) -> bool:
+    """Whether the node treats each position along the axis `source` by itself."""
+    if any(varies_with(dim, source) for dim in node.op.mixes(*operands(node, types))):
+        return False
+    return all(
+        sum(varies_with(dim, source) for dim in types[name].shape) <= 1 for name in node.outputs
+    )
+
+
+def _define(known: set[str | None], name: str) -> None:
+    if name in known:
+        raise ConfigError(f"two values are named {name!r}")
+    known.add(name)
+
+
+def _check_wiring(node: Node, known: set[str | None]) -> None:
+    if missing := set(node.inputs) - known - {None}:
+        raise ConfigError(f"{node.name!r} reads {missing} before anything produces it")
+    parameters = _SIGNATURES.get(type(node.op))
+    if parameters is None:
+        parameters = _SIGNATURES[type(node.op)] = list(signature(node.op.infer).parameters.values())
+    optional = {index for index, p in enumerate(parameters) if p.default is None}
+    required = sum(p.default is p.empty and p.kind != p.VAR_POSITIONAL for p in parameters)
+    unbounded = any(p.kind == p.VAR_POSITIONAL for p in parameters)
+    absent = {index for index, name in enumerate(node.inputs) if name is None}
+    count = len(node.inputs)
+    if absent - optional or count < required or (count > len(parameters) and not unbounded):
+        raise ConfigError(f"{node.name!r}: {node.op.kind} cannot take the inputs {node.inputs}")
+    for name in node.outputs:
+        _define(known, name)
+
+
+_SIGNATURES: dict[type[Op], list[Any]] = {}

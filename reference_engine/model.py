@@ -1,0 +1,219 @@
+"""A graph that users can run, stream, describe and save."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from reference_engine.errors import ConfigError, InputError, ShapeError
+from reference_engine.feeds import cast_inputs, gather_inputs
+from reference_engine.file import read_graph, write_graph
+from reference_engine.graph import Graph, Node
+from reference_engine.ops import Recurrent
+from reference_engine.ops.base import Precision
+from reference_engine.plan import Hook, Kernel, Plan
+from reference_engine.shapes import BATCH, Array
+from reference_engine.streaming import State, Streamer
+from reference_engine.summary import summarise
+
+Backend = Literal["auto", "numpy", "fast"]
+_PIECE_ELEMENTS = 1 << 22  # in the largest value of one piece of a batch
+
+
+class Model:
+    def __init__(
+        self, graph: Graph, backend: Backend = "auto", dtype: Precision | None = None
+    ) -> None:
+        if backend not in get_args(Backend):
+            raise ConfigError(f"backend must be one of {get_args(Backend)}, not {backend!r}")
+        self.graph = graph.astype(dtype or graph.dtype)
+        self.backend = backend
+        self._carried: dict[str, tuple[Array, ...]] = {}  # by op, in a stateful model
+        self._lock = threading.Lock()
+
+    def __getstate__(self) -> dict[str, Any]:
+        transient = ("_lock", "_plan", "_streamer", "_piece_rows")
+        return {key: value for key, value in vars(self).items() if key not in transient}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self.graph)
+
+    @cached_property
+    def _streamer(self) -> Streamer:
+        return Streamer(self.graph)
+
+    @cached_property
+    def _piece_rows(self) -> dict[Any, int]:
+        return {}
+
+    @cached_property
+    def _stateful_nodes(self) -> list[Node]:
+        return [n for n in self.graph.nodes if isinstance(n.op, Recurrent) and n.op.stateful]
+
+    @property
+    def splits_by_rows(self) -> bool:
+        """Whether `predict` on consecutive slices of the rows gives the same as on all."""
+        return self.graph.splits_by_rows and (not self._stateful_nodes or bool(self.stateful_batch))
+
+    @property
+    def stateful_batch(self) -> int | None:
+        """The number of parallel sequences whose state a stateful model was built to carry."""
+        declared = self.graph.inputs[0].declared
+        usable = self._stateful_nodes and declared and self.graph.splits_by_rows
+        return declared[0] if usable else None
+
+    def predict(self, x: Any, batch_size: int | None = None) -> Any:
+        """The output, or a list of outputs, for an array or a list or dictionary of arrays.
+
+        Large batches run in bounded pieces. Only a stateful model keeps anything between calls:
+        as in Keras, row `i` of each batch continues row `i` of the batch before.
+        """
+        inputs = gather_inputs(self.graph, x)
+        rows = self._rows_per_piece(inputs)
+        if not self._stateful_nodes:
+            return self._unwrap(self._run_pieces(inputs, batch_size or rows, {}), inputs)
+        rows = batch_size or self.stateful_batch or len(inputs[0])
+        if len(inputs[0]) > rows and len(inputs[0]) % rows:
+            raise InputError(
+                f"this stateful model carries its state across batches of {rows} rows, and "
+                f"{len(inputs[0])} rows are no multiple of that; for independent rows, use stream"
+            )
+        with self._lock:
+            carried = dict(self._carried)
+            outputs = self._run_pieces(inputs, rows, self._carrying(carried))
+            self._carried = carried
+        return self._unwrap(outputs, inputs)
+
+    def reset_states(self) -> None:
+        self._carried = {}
+
+    def initial_state(self, batch_size: int = 1) -> State:
+        """The state before the first chunk, for `batch_size` parallel streams."""
+        return self._streamer.initial_state(batch_size)
+
+    def stream(self, chunk: Any, state: Mapping[str, Array]) -> tuple[Any, State]:
+        """The outputs for the next steps, and the state after them. `state` is left unchanged."""
+        streamer = self._streamer
+        inputs = cast_inputs(self.graph, gather_inputs(self.graph, chunk))
+        outputs, state = streamer.run(self._plan, inputs, state)
+        return outputs[0] if len(outputs) == 1 else outputs, state
+
+    def trace(
+        self,
+        x: Any,
+        substitutes: Mapping[str, Array] = {},
+        carried: dict[str, tuple[Array, ...]] | None = None,
+    ) -> dict[str, Array]:
+        """Every value of the graph by name, from one pass.
+
+        Nodes read `substitutes` in place of the values so named, which isolates their own error.
+        Stateful layers start from zero, or from `carried`, which is then updated.
+        """
+        inputs = gather_inputs(self.graph, x)
+        self._rows_per_piece(inputs)
+        inputs = cast_inputs(self.graph, inputs)
+        values = {spec.name: array for spec, array in zip(self.graph.inputs, inputs, strict=True)}
+        inner = self._carrying({} if carried is None else carried)
+
+        def record(node: Node, kernel: Kernel, arguments: list[Array]) -> tuple[Array, ...]:
+            arguments = [
+                np.asarray(substitutes[name], value.dtype)
+                if name and name in substitutes
+                else value
+                for name, value in zip(node.inputs, arguments, strict=True)
+            ]
+            hook = inner.get(node.outputs[0])
+            results = kernel(*arguments) if hook is None else hook(node, kernel, arguments)
+            values.update(zip(node.outputs, results, strict=True))
+            return results
+
+        self._plan.run(inputs, {node.outputs[0]: record for node in self.graph.nodes})
+        return values
+
+    def summary(self) -> str:
+        """Print a table of the layers, and return it."""
+        text = summarise(self.graph)
+        print(text)
+        return text
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_graph(self.graph, Path(path))
+
+    def _rows_per_piece(self, inputs: list[Array]) -> int:
+        """Check that the inputs' sizes fit together, and bound the memory of a piece."""
+        shapes = tuple(array.shape for array in inputs)
+        if (rows := self._piece_rows.get(shapes)) is not None:
+            return rows
+        specs = list(zip(self.graph.inputs, shapes, strict=True))
+        try:
+            for spec, shape in specs:
+                if any(n == 0 and dim != BATCH for n, dim in zip(shape, spec.shape, strict=True)):
+                    raise ShapeError(f"{spec.name!r} is empty")
+            types = self.graph.infer(shapes)
+        except ShapeError as error:
+            given = ", ".join(f"{s.name!r} {shape}, accepting {s.shape}" for s, shape in specs)
+            raise InputError(f"the input does not fit ({given}): {error}") from None
+        largest = max(math.prod(value.shape) for value in types.values())  # type: ignore[arg-type]
+        rows = max(1, _PIECE_ELEMENTS * len(inputs[0]) // max(largest, 1))
+        if len(self._piece_rows) >= 1024:
+            self._piece_rows.clear()
+        self._piece_rows[shapes] = rows
+        return rows
+
+    def _run_pieces(self, inputs: list[Array], rows: int, hooks: dict[str, Hook]) -> list[Array]:
+        if not self.graph.splits_by_rows or len(inputs[0]) <= rows:
+            return self._plan.run(cast_inputs(self.graph, inputs), hooks)
+        total, outputs = len(inputs[0]), list[Array]()
+        for piece in _slices(total, rows):
+            results = self._plan.run(cast_inputs(self.graph, [x[piece] for x in inputs]), hooks)
+            outputs = outputs or [np.empty((total, *y.shape[1:]), y.dtype) for y in results]
+            for whole, part in zip(outputs, results, strict=True):
+                whole[piece] = part
+        return outputs
+
+    def _carrying(self, carried: dict[str, tuple[Array, ...]]) -> dict[str, Hook]:
+        """Hooks with which the stateful layers start from `carried` and leave their state in it."""
+
+        def carry(node: Node, kernel: Kernel, arguments: list[Array]) -> tuple[Array, ...]:
+            x, mask, initial = arguments[0], arguments[1:2] or [None], arguments[2:]
+            held = carried.get(node.name, ())
+            if held and len(held[0]) != len(x):
+                raise InputError(
+                    f"the state has {len(held[0])} rows, not {len(x)}; call reset_states() first"
+                )
+            outputs = kernel(x, *mask, *(initial or held))
+            carried[node.name] = tuple(state.copy() for state in outputs[1:])
+            return outputs
+
+        return {node.outputs[0]: carry for node in self._stateful_nodes}
+
+    @staticmethod
+    def _unwrap(outputs: list[Array], inputs: list[Array]) -> Any:
+        """Outputs that the caller owns: none is a weight, an input or another output."""
+        owned: list[Array] = []
+        for y in map(np.asarray, outputs):
+            shared = not y.flags.writeable or any(np.may_share_memory(y, a) for a in inputs + owned)
+            owned.append(np.array(y, order="C", copy=True if shared else None))
+        return owned[0] if len(owned) == 1 else owned
+
+
+def _slices(total: int, size: int) -> Iterator[slice]:
+    if size < 1:
+        raise InputError(f"batch_size must be at least 1, not {size}")
+    return (slice(start, start + size) for start in range(0, total, size))
+
+
+def load(
+    path: str | os.PathLike[str], backend: Backend = "auto", dtype: Precision | None = None
+) -> Model:
+    """Open a fused file. It computes in the precision that it was saved in, or in `dtype`."""
+    return Model(read_graph(Path(path)), backend, dtype)

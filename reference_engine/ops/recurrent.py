@@ -1,0 +1,229 @@
+"""SimpleRNN, LSTM and GRU on fused weights, and the LSTM cell over images."""
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from reference_engine import cells
+from reference_engine.activations import SIGMOID, TANH, Activation
+from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.ops.base import Layer, glorot_uniform, orthogonal
+from reference_engine.ops.linear import affine
+from reference_engine.ops.timeloop import State, scan
+from reference_engine.ops.windows import Padding, Window, convolve
+from reference_engine.shapes import Array, Shape, TensorType, fixed, same
+
+Step = Callable[[Array, State], State]
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrent(Layer):
+    """Inputs `(x, mask, *initial_state)`, all but `x` optional; outputs `(y, *final_state)`.
+
+    `x` is (batch, steps, features), and `mask` is (batch, steps), true at real steps.
+    With `reverse`, steps are processed last to first, but a sequence is returned in input order.
+
+    At a masked step the state is kept, and `masked_output` decides the output: `previous` repeats
+    the last real output and is zero before the first; `state` is `h`, which differs from that only
+    under a non-zero initial state; `zero` is zero.
+    """
+
+    input_dim: int
+    units: int
+    activation: Activation = TANH
+    _: KW_ONLY
+    return_sequences: bool = False
+    reverse: bool = False
+    masked_output: Literal["previous", "state", "zero"] = "previous"
+    stateful: bool = False  # `Model.predict` carries the state from call to call
+    use_bias: bool = True
+
+    gates: ClassVar[tuple[str, ...]]  # the column blocks, in order
+    state_names: ClassVar[tuple[str, ...]] = ("h",)
+
+    def check(self) -> None:
+        self._positive("input_dim", "units")
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        width = len(self.gates) * self.units
+        return {
+            "kernel": (self.input_dim, width),
+            "recurrent_kernel": (self.units, width),
+            "bias": (1, width),
+        }
+
+    def initial_weights(self, rng: "np.random.Generator") -> dict[str, Array]:
+        forget_bias = [float(self.use_bias and gate == "forget") for gate in self.gates]
+        return {name: np.zeros(shape) for name, shape in self.weight_shapes().items()} | {
+            "kernel": np.hstack(
+                [glorot_uniform(rng, self.input_dim, self.units) for _ in self.gates]
+            ),
+            "recurrent_kernel": np.hstack([orthogonal(rng, self.units) for _ in self.gates]),
+            "bias": np.repeat([forget_bias], self.units, axis=1),
+        }
+
+    def state_shape(self, shape: Shape) -> Shape:
+        if len(shape) != 3:
+            raise ShapeError(f"needs a 3-D input (batch, steps, features), but got shape {shape}")
+        same(shape[2], self.input_dim, "the input's and the kernel's widths")
+        return shape[0], self.units
+
+    def infer(
+        self, x: TensorType, mask: TensorType | None = None, *initial: TensorType
+    ) -> list[TensorType]:
+        state = self.state_shape(x.expect("float"))
+        if mask is not None:
+            for ours, theirs in zip(x.shape, mask.expect("bool", 2), strict=False):
+                same(ours, theirs, "the input's and the mask's sizes")
+        if initial and len(initial) != len(self.state_names):
+            raise ShapeError(f"needs {len(self.state_names)} initial states, not {len(initial)}")
+        for given in initial:
+            for ours, theirs in zip(state, given.expect("float", len(state)), strict=True):
+                same(ours, theirs, "the state's and the initial state's sizes")
+        y = (*x.shape[:2], *state[1:]) if self.return_sequences else state
+        return [TensorType(y), *[TensorType(state)] * len(self.state_names)]
+
+    def mixes(self, x: TensorType, *others: TensorType | None) -> Shape:
+        return x.shape[1:]
+
+    def zero_state(self, shape: Shape) -> State:
+        zeros = np.zeros([fixed(n, "a state") for n in self.state_shape(shape)], self.dtype)
+        return (zeros,) * len(self.state_names)
+
+    def run(self, x: Array, mask: Array | None = None, *initial: Array) -> tuple[Array, ...]:
+        sequence, state = scan(self, x, mask, initial or self.zero_state(x.shape))
+        y = state[0] if sequence is None else sequence
+        if mask is not None and (self.masked_output == "zero" or initial):
+            y = self.blank(y, self.shown(mask))
+        return (y, *state)
+
+    def shown(self, mask: Array) -> Array:
+        """Where the output is `h` rather than zero: (batch, steps), or (batch,) for a last step."""
+        order = slice(None, None, -1 if self.reverse else 1)
+        shown = mask[:, order]
+        if self.masked_output == "previous":
+            shown = np.logical_or.accumulate(shown, axis=1)
+        elif self.masked_output == "state":
+            shown = np.ones_like(shown)
+        return shown[:, order] if self.return_sequences else shown[:, -1]
+
+    @staticmethod
+    def blank(y: Array, shown: Array) -> Array:
+        return np.where(np.expand_dims(shown, tuple(range(shown.ndim, y.ndim))), y, 0)
+
+    def project(self, x: Array) -> Array:
+        """The inputs' share of every step's pre-activations, in one product."""
+        return affine(x, self.weights["kernel"], self.weights["bias"])
+
+    def stepper(self) -> Step:
+        """The function from one step's projected input and a state to the next state."""
+        raise NotImplementedError
+
+
+@dataclass(frozen=True, eq=False)
+class SimpleRNN(Recurrent):
+    gates = ("hidden",)
+
+    def stepper(self) -> Step:
+        recurrent, act = self.weights["recurrent_kernel"], self.activation.function
+        return lambda a, state: (act(a + state[0] @ recurrent),)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LSTM(Recurrent):
+    gate_activation: Activation = SIGMOID
+
+    gates = ("input", "forget", "cell", "output")
+    state_names = ("h", "c")
+
+    def recur(self, h: Array) -> Array:
+        return h @ self.weights["recurrent_kernel"]
+
+    def stepper(self) -> Step:
+        gate, act, recur = self.gate_activation.function, self.activation.function, self.recur
+        u = self.units
+        i, f, g, o = (np.s_[..., block * u : (block + 1) * u] for block in range(4))
+
+        def step(a: Array, state: State) -> State:
+            a = a + recur(state[0])
+            return cells.lstm(a[i], a[f], a[g], a[o], state[1], gate, act)
+
+        return step
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GRU(Recurrent):
+    """With `reset_after`, the reset gate scales the candidate's recurrent product and its own
+    `recurrent_bias`. No weights of the same size give that function without it."""
+
+    gate_activation: Activation = SIGMOID
+    reset_after: bool = False
+
+    gates = ("update", "reset", "candidate")
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        extra = {"recurrent_bias": (1, self.units)} if self.reset_after else {}
+        return super().weight_shapes() | extra
+
+    def stepper(self) -> Step:
+        gate, act = self.gate_activation.function, self.activation.function
+        u, recurrent = self.units, self.weights["recurrent_kernel"]
+        z, r, n, both = np.s_[:, :u], np.s_[:, u : 2 * u], np.s_[:, 2 * u :], np.s_[:, : 2 * u]
+        for_gates, for_candidate = recurrent[both], recurrent[n]
+        recurrent_bias = self.weights.get("recurrent_bias")
+
+        def reset_before(a: Array, state: State) -> State:
+            gates = a[both] + state[0] @ for_gates
+            candidate = a[n] + cells.gru_reset(gates[r], state[0], gate) @ for_candidate
+            return (cells.gru_update(gates[z], candidate, state[0], gate, act),)
+
+        def reset_after(a: Array, state: State) -> State:
+            product = state[0] @ recurrent
+            gates = a[both] + product[both]
+            candidate = a[n] + cells.gru_reset(gates[r], product[n] + recurrent_bias, gate)
+            return (cells.gru_update(gates[z], candidate, state[0], gate, act),)
+
+        return reset_after if self.reset_after else reset_before
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvLSTM(LSTM):
+    """The LSTM cell with convolutions for products; `x` is (batch, steps, *space, channels).
+
+    The window settings apply to the input. The state's convolution keeps the size.
+    """
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: Padding
+
+    def check(self) -> None:
+        super().check()
+        self.window.check()
+
+    @property
+    def window(self) -> Window:
+        return Window(self.size, self.strides, self.dilation, self.padding)
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = super().weight_shapes()
+        return shapes | {name: self.size + shapes[name] for name in ("kernel", "recurrent_kernel")}
+
+    def initial_weights(self, rng: "np.random.Generator") -> dict[str, Array]:
+        raise ConfigError("ConvLSTM needs weights")
+
+    def state_shape(self, shape: Shape) -> Shape:
+        same(shape[-1] if shape else 0, self.input_dim, "the input's and the kernel's channels")
+        return (shape[0], *self.window.output_space(shape[2:-1]), self.units)
+
+    def project(self, x: Array) -> Array:
+        frames = convolve(x.reshape(-1, *x.shape[2:]), self.weights["kernel"], self.window)
+        frames += self.weights["bias"][0]
+        return frames.reshape(x.shape[:2] + frames.shape[1:])
+
+    def recur(self, h: Array) -> Array:
+        ones = (1,) * len(self.size)
+        return convolve(h, self.weights["recurrent_kernel"], Window(self.size, ones, ones, "same"))

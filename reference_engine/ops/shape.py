@@ -1,0 +1,234 @@
+"""Ops that move elements without computing with them."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from reference_engine.errors import ConfigError, InputError, ShapeError
+from reference_engine.ops.base import Op
+from reference_engine.shapes import (
+    Array,
+    Dim,
+    Free,
+    Shape,
+    TensorType,
+    derived,
+    factors,
+    is_unknown,
+    product,
+    same,
+    with_dim,
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(Op):
+    """Inputs `(x, like)`. `shape` holds sizes, at most one -1, and None for each size that is
+    copied from the next of `axes` in `like`, or in `x` when there is no `like`."""
+
+    shape: tuple[int | None, ...]
+    axes: tuple[int, ...] = ()
+
+    def check(self) -> None:
+        sizes = [size for size in self.shape if size is not None and size != -1]
+        counts_fit = self.shape.count(None) == len(self.axes) and self.shape.count(-1) <= 1
+        if not counts_fit or min(sizes, default=1) < 1:
+            raise ConfigError(f"invalid target shape {self.shape}")
+
+    def target(self, like: Shape) -> list[Any]:
+        copied = iter(self.axes)
+        return [like[next(copied)] if size is None else size for size in self.shape]
+
+    def infer(self, x: TensorType, like: TensorType | None = None) -> list[TensorType]:
+        for axis in self.axes:
+            (like or x).dims([axis])
+        return [TensorType(resolve_shape(x.shape, self.target((like or x).shape)), x.kind)]
+
+    def mixes(self, x: TensorType, like: TensorType | None = None) -> Shape:
+        before, after = x.shape, self.infer(x, like)[0].shape
+        if factors(before) == factors(after):
+            return ()
+        pairs = enumerate(zip(before, after, strict=False))
+        first = next((axis for axis, (a, b) in pairs if a != b), 0)
+        return before[first:] + after[first:]
+
+    def run(self, x: Array, like: Array | None = None) -> tuple[Array]:
+        return (x.reshape(self.target((x if like is None else like).shape)),)
+
+
+def resolve_shape(shape: Shape, target: list[Dim]) -> Shape:
+    """Check that `target` holds as many elements as `shape`, and work out its -1."""
+    have, want = factors(shape), factors(dim for dim in target if dim != -1)
+    left = [dim for dim in have if isinstance(dim, Free)]
+    unmatched = []
+    for dim in want:
+        if dim in left:
+            left.remove(dim)
+        elif isinstance(dim, Free):
+            unmatched.append(dim)
+    count, divisor = (math.prod(d for d in dims if isinstance(d, int)) for dims in (have, want))
+    whole = divisor > 0 and count % divisor == 0
+    if -1 not in target:
+        undecided = (left and unmatched) or any(map(is_unknown, left + unmatched))
+        if undecided or (count == divisor and not left + unmatched):
+            return tuple(target)
+    elif whole and not unmatched:
+        return tuple(product([*left, count // divisor]) if dim == -1 else dim for dim in target)
+    elif left or unmatched:
+        rest = derived(f"({product(have)}/{product(want)})", *left, *unmatched)
+        return tuple(rest if dim == -1 else dim for dim in target)
+    raise ShapeError(f"shape {shape} cannot be reshaped to {tuple(target)}")
+
+
+@dataclass(frozen=True, eq=False)
+class Transpose(Op):
+    axes: tuple[int, ...]
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        x.expect(x.kind, len(self.axes))
+        return [TensorType(x.dims(self.axes), x.kind)]
+
+    def run(self, x: Array) -> tuple[Array]:
+        return (x.transpose(self.axes),)
+
+
+@dataclass(frozen=True, eq=False)
+class AlongAxis(Op):
+    axis: int
+
+    def resized(self, size: Dim) -> Dim:
+        raise NotImplementedError
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        size = self.resized(*x.dims([self.axis]))
+        return [TensorType(with_dim(x.shape, self.axis, size), x.kind)]
+
+    def mixes(self, x: TensorType, *others: TensorType) -> Shape:
+        return x.dims([self.axis])
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(Op):
+    axis: int
+
+    def infer(self, first: TensorType, *others: TensorType) -> list[TensorType]:
+        shape, (total,) = list(first.shape), first.dims([self.axis])
+        for other in others:
+            for axis, dim in enumerate(other.expect(first.kind, first.rank)):
+                if axis == self.axis:
+                    total += dim
+                else:
+                    shape[axis] = same(shape[axis], dim, f"in {first.shape} and {other.shape},")
+        return [TensorType(with_dim(tuple(shape), self.axis, total), first.kind)]
+
+    def mixes(self, *inputs: TensorType) -> Shape:
+        return tuple(x.shape[self.axis] for x in inputs)
+
+    def run(self, *inputs: Array) -> tuple[Array]:
+        return (np.concatenate(inputs, self.axis),)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(AlongAxis):
+    """Python's `start:stop:step`. A step of -1 alone flips the axis."""
+
+    start: int | None = None
+    stop: int | None = None
+    step: int = 1
+
+    def check(self) -> None:
+        if self.step == 0:
+            raise ConfigError("a slice's step cannot be zero")
+
+    def resized(self, size: Dim) -> Dim:
+        start, stop, step = self.start, self.stop, self.step
+        if isinstance(size, int):
+            return len(range(size)[start:stop:step])
+        if (start, stop, step) == (None, None, -1):
+            return size
+        if step == 1 and (start or 0) + 1 == (stop or 0) and stop != 0:
+            return 1
+        if step > 0 and (start or 0) >= 0 and (stop is None or stop < 0):
+            return (size + ((stop or 0) - (start or 0) + step - 1)) // step
+        return derived(f"{size}[{start}:{stop}:{step}]", size)
+
+    def run(self, x: Array) -> tuple[Array]:
+        return (x[(slice(None),) * self.axis + (slice(self.start, self.stop, self.step),)],)
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(Op):
+    """`widths` has the amounts before and after each axis; the modes are `np.pad`'s."""
+
+    widths: tuple[tuple[int, int], ...]
+    mode: Literal["constant", "reflect", "symmetric", "edge", "wrap"] = "constant"
+    value: float = 0.0
+
+    def check(self) -> None:
+        if min(map(min, self.widths), default=-1) < 0:
+            raise ConfigError(f"invalid padding {self.widths}")
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        axes = zip(x.expect(x.kind, len(self.widths)), self.widths, strict=True)
+        return [TensorType(tuple(dim + sum(width) for dim, width in axes), x.kind)]
+
+    def mixes(self, x: TensorType) -> Shape:
+        return tuple(dim for dim, width in zip(x.shape, self.widths, strict=True) if any(width))
+
+    def run(self, x: Array) -> tuple[Array]:
+        if self.mode == "constant":
+            return (np.pad(x, self.widths, constant_values=self.value),)
+        return (np.pad(x, self.widths, self.mode),)
+
+
+@dataclass(frozen=True, eq=False)
+class Repeat(AlongAxis):
+    """Each element `count` times in a row, as `np.repeat` does."""
+
+    count: int
+
+    def check(self) -> None:
+        self._positive("count")
+
+    def resized(self, size: Dim) -> Dim:
+        return product((size, self.count))
+
+    def mixes(self, x: TensorType, *others: TensorType) -> Shape:
+        return ()
+
+    def run(self, x: Array) -> tuple[Array]:
+        return (np.repeat(x, self.count, self.axis),)
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Op):
+    """Inputs `(x, indices)`, as `np.take`. Negative indices count from the end."""
+
+    axis: int
+
+    def infer(self, x: TensorType, indices: TensorType) -> list[TensorType]:
+        x.dims([self.axis])
+        shape = (*x.shape[: self.axis], *indices.expect("int"), *x.shape[self.axis + 1 :])
+        return [TensorType(shape, x.kind)]
+
+    def mixes(self, x: TensorType, indices: TensorType) -> Shape:
+        return x.dims([self.axis])
+
+    def run(self, x: Array, indices: Array) -> tuple[Array]:
+        try:
+            return (np.take(x, indices, self.axis),)
+        except IndexError as error:
+            raise InputError(str(error)) from error
+
+
+@dataclass(frozen=True, eq=False)
+class Positions(AlongAxis):
+    """0, 1, 2, ... for the positions along an axis of the input, whose values are not read."""
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        return [TensorType(x.dims([self.axis]), "int")]
+
+    def run(self, x: Array) -> tuple[Array]:
+        return (np.arange(x.shape[self.axis], dtype=np.int64),)

@@ -1,0 +1,240 @@
+"""Sliding windows over channels-last values (batch, *space, channels), in any number of axes."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from reference_engine.activations import LINEAR, Activation
+from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.ops.base import Op
+from reference_engine.shapes import Array, Dim, Shape, TensorType, fixed, product, same
+
+Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
+Padding = Literal["same"] | Pads  # `same` is TensorFlow's: ceil(size / stride) positions
+_PATCH_ELEMENTS = 1 << 18  # copied at once for a matrix product; small enough to stay in cache
+
+
+class Window(NamedTuple):
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: Padding
+
+    def check(self) -> None:
+        pads = ((0, 0),) * len(self.size) if self.padding == "same" else self.padding
+        if (
+            {len(self.size), len(self.strides), len(self.dilation), len(pads)} - {len(self.size)}
+            or min(self.size + self.strides + self.dilation, default=0) < 1
+            or min(map(min, pads)) < 0
+        ):
+            raise ConfigError(f"invalid {self}")
+
+    @property
+    def spans(self) -> tuple[int, ...]:
+        return tuple(d * (k - 1) + 1 for k, d in zip(self.size, self.dilation, strict=True))
+
+    def pads(self, space: Shape) -> Pads:
+        """The padding in numbers. Under a stride, `same` depends on the size."""
+        if self.padding != "same":
+            return self.padding
+        totals = []
+        for n, span, stride in zip(space, self.spans, self.strides, strict=True):
+            simple = stride == 1 or span == 1
+            rest = 0 if simple else (fixed(n, "a strided axis with same padding") - 1) % stride
+            totals.append(max(span - 1 - rest, 0))
+        return tuple((total // 2, total - total // 2) for total in totals)
+
+    def output_space(self, space: Shape) -> Shape:
+        if len(space) != len(self.size):
+            raise ShapeError(f"a {len(self.size)}-D window does not fit the sizes {space}")
+        result: list[Dim] = []
+        for axis, (n, span) in enumerate(zip(space, self.spans, strict=True)):
+            added = span - 1 if self.padding == "same" else sum(self.padding[axis])
+            result.append((n + (added - span)) // self.strides[axis] + 1)
+        if any(isinstance(n, int) and n < 1 for n in result):
+            raise ShapeError(f"a window of {self.spans} is larger than the sizes {space}")
+        return tuple(result)
+
+    def view(self, x: Array, fill: float = 0) -> Array:
+        """Every window of `x`, as (batch, *positions, *size, channels)."""
+        pads = self.pads(x.shape[1:-1])
+        if any(map(any, pads)):
+            sizes = list(zip(x.shape[1:-1], pads, strict=True))
+            shape = (len(x), *(n + sum(pad) for n, pad in sizes), x.shape[-1])
+            padded = np.full(shape, fill, x.dtype)
+            padded[:, *(slice(pad[0], pad[0] + n) for n, pad in sizes)] = x
+            x = padded
+        axes = list(zip(x.shape[1:-1], self.spans, self.strides, strict=True))
+        positions = [max((n - span) // stride + 1, 0) for n, span, stride in axes]
+        between = np.multiply(x.strides[1:-1], self.strides)
+        within = np.multiply(x.strides[1:-1], self.dilation)
+        return np.lib.stride_tricks.as_strided(
+            x,
+            (len(x), *positions, *self.size, x.shape[-1]),
+            (x.strides[0], *between, *within, x.strides[-1]),
+            writeable=False,
+        )
+
+    def taps(self, x: Array, fill: float = 0) -> Iterator[Array]:
+        """For each place in the window, what it sees at every position."""
+        view = self.view(x, fill)
+        return (view[..., *place, :] for place in np.ndindex(self.size))
+
+
+def convolve(x: Array, kernel: Array, window: Window) -> Array:
+    """Correlate with a (*size, channels / groups, filters) kernel."""
+    channels, (depth, filters) = x.shape[-1], kernel.shape[-2:]
+    if depth == 1 < channels:
+        x = x if filters == channels else np.repeat(x, filters // channels, axis=-1)
+        places = "klmno"[: len(window.size)]
+        return np.einsum(f"...{places}c,{places}c->...c", window.view(x), kernel[..., 0, :])
+    if depth < channels:
+        groups = channels // depth
+        pairs = zip(np.split(x, groups, axis=-1), np.split(kernel, groups, axis=-1), strict=True)
+        return np.concatenate([convolve(*pair, window) for pair in pairs], axis=-1)
+    patches = window.view(x)
+    y = np.empty((*patches.shape[: x.ndim - 1], filters), x.dtype)
+    _multiply_patches(patches, kernel.reshape(-1, filters), y)
+    return y
+
+
+def _multiply_patches(patches: Array, matrix: Array, out: Array) -> None:
+    each = math.prod(patches.shape[1:])
+    if each > _PATCH_ELEMENTS and out.ndim > 2:
+        for part, written in zip(patches, out, strict=True):
+            _multiply_patches(part, matrix, written)
+        return
+    block = max(_PATCH_ELEMENTS // max(each, 1), 64 if out.ndim == 2 else 1)
+    for start in range(0, len(patches), block):
+        rows = np.ascontiguousarray(patches[start : start + block]).reshape(-1, len(matrix))
+        np.matmul(rows, matrix, out=out[start : start + block].reshape(-1, out.shape[-1]))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sliding(Op):
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: Padding
+
+    @property
+    def window(self) -> Window:
+        return Window(self.size, self.strides, self.dilation, self.padding)
+
+    def check(self) -> None:
+        self.window.check()
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        batch, *space, channels = x.expect("float", len(self.size) + 2)
+        return [TensorType((batch, *self.window.output_space(tuple(space)), channels))]
+
+    def mixes(self, x: TensorType) -> Shape:
+        return x.shape[1:]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Conv(Sliding):
+    """Correlation, as in TensorFlow. A depthwise convolution has as many groups as channels."""
+
+    channels: int
+    filters: int
+    groups: int = 1
+    activation: Activation = LINEAR
+    use_bias: bool = True
+
+    def check(self) -> None:
+        super().check()
+        self._positive("channels", "filters", "groups")
+        if self.channels % self.groups or self.filters % self.groups:
+            raise ConfigError(f"{self.groups} groups do not divide the channels and filters")
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        kernel = (*self.size, self.channels // self.groups, self.filters)
+        return {"kernel": kernel, "bias": (self.filters,)}
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        *leading, channels = super().infer(x)[0].shape
+        same(channels, self.channels, "the input's and the kernel's channels")
+        return [TensorType((*leading, self.filters))]
+
+    def run(self, x: Array) -> tuple[Array]:
+        y = convolve(x, self.weights["kernel"], self.window)
+        y += self.weights["bias"]
+        return (self.activation.function(y),)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Pool(Sliding):
+    """The maximum or the mean of each window. Padding never counts."""
+
+    function: Literal["max", "mean"]
+
+    def run(self, x: Array) -> tuple[Array]:
+        if self.function == "max":
+            return (self._fold(np.maximum, x, -np.inf),)
+        counts = self._fold(np.add, np.ones((1, *x.shape[1:-1], 1), x.dtype), 0)
+        return (self._fold(np.add, x, 0) / counts,)
+
+    def _fold(self, combine: np.ufunc, x: Array, fill: float) -> Array:
+        taps = self.window.taps(x, fill)
+        y = next(taps).copy()
+        for tap in taps:
+            combine(y, tap, out=y)
+        return y
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ConvTranspose(Op):
+    """Each position spreads a (*size, filters, channels) kernel over the output.
+
+    `crop` then trims each axis; a negative amount extends it with positions that only the bias
+    reaches.
+    """
+
+    size: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilation: tuple[int, ...]
+    crop: Pads
+    channels: int
+    filters: int
+    activation: Activation = LINEAR
+    use_bias: bool = True
+
+    @property
+    def window(self) -> Window:
+        return Window(self.size, self.strides, self.dilation, ((0, 0),) * len(self.crop))
+
+    def check(self) -> None:
+        self.window.check()
+        self._positive("channels", "filters")
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"kernel": (*self.size, self.filters, self.channels), "bias": (self.filters,)}
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        batch, *space, channels = x.expect("float", len(self.size) + 2)
+        same(channels, self.channels, "the input's and the kernel's channels")
+        axes = zip(space, self.strides, self.window.spans, self.crop, strict=True)
+        grown = [product((n, stride)) + (span - stride - sum(c)) for n, stride, span, c in axes]
+        if any(isinstance(n, int) and n < 1 for n in grown):
+            raise ShapeError(f"cropping {self.crop} leaves nothing of shape {x.shape}")
+        return [TensorType((batch, *grown, self.filters))]
+
+    def mixes(self, x: TensorType) -> Shape:
+        return x.shape[1:]
+
+    def run(self, x: Array) -> tuple[Array]:
+        space, rows = np.array(x.shape[1:-1]), x.reshape(-1, self.channels)
+        trimmed, added = np.maximum(self.crop, 0), np.maximum(np.negative(self.crop), 0)
+        reach = (space - 1) * self.strides + 1
+        full = reach + self.window.spans - 1 + added.sum(axis=1)
+        y = np.zeros((len(x), *full, self.filters), x.dtype)
+        for place in np.ndindex(self.size):
+            start = added[:, 0] + np.multiply(place, self.dilation)
+            spread = (rows @ self.weights["kernel"][place].T).reshape(*x.shape[:-1], self.filters)
+            y[:, *map(slice, start, start + reach, self.strides)] += spread
+        y = y[:, *map(slice, trimmed[:, 0], full - trimmed[:, 1])] + self.weights["bias"]
+        return (self.activation.function(y),)

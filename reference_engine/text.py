@@ -1,0 +1,16 @@
+"""Plain text for terminals, safe against names that come from untrusted files."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that text cannot steer a terminal or fake a line."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    """Align rows in columns; the first row is the heading."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
