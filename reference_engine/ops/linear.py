@@ -2,7 +2,7 @@
 
 import math
 import re
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 
 import numpy as np
 
@@ -57,6 +57,8 @@ class Embedding(Layer):
 
     input_dim: int
     output_dim: int
+    # Not a setting of the op: it tells Sequential to add the nodes that mask token 0.
+    mask_zero: bool = field(default=False, repr=False, kw_only=True)
 
     def check(self) -> None:
         self._positive("input_dim", "output_dim")
