@@ -1,0 +1,65 @@
+"""Side-by-side timing and Markdown tables, shared by the benchmarks."""
+
+import os
+import platform
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+
+def best_times(
+    calls: Mapping[str, Callable[[], object]],
+    seconds: float = 0.2,
+    rounds: int = 3,
+    rest: float = 0.0,
+) -> dict[str, float]:
+    """The shortest time of each call, in seconds, after one call to warm it up.
+
+    The calls take turns for `rounds` rounds, so that a passing load hits them all alike. Each gets
+    about `seconds` in all, and at least one run a round. A `rest` before each turn lets the
+    previous library's spinning threads go to sleep.
+    """
+    for call in calls.values():
+        call()
+    best = dict.fromkeys(calls, float("inf"))
+    for _ in range(rounds):
+        for name, call in calls.items():
+            time.sleep(rest)
+            best[name] = min(best[name], _shortest(call, seconds / rounds))
+    return best
+
+
+def _shortest(call: Callable[[], object], seconds: float) -> float:
+    best, deadline = float("inf"), time.perf_counter() + seconds
+    while True:
+        start = time.perf_counter()
+        call()
+        end = time.perf_counter()
+        best = min(best, end - start)
+        if end > deadline:
+            return best
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    value = seconds * scale
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.{0 if value >= 20 else 1 if value >= 3 else 2}f}x"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
+
+
+def machine() -> str:
+    """The processor, the number of cores and the present load, for the head of a report."""
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
+    names = [line.partition(": ")[2] for line in lines if line.startswith("model name")]
+    load = f", load {os.getloadavg()[0]:.1f}" if hasattr(os, "getloadavg") else ""
+    processor = names[0] if names else platform.processor()
+    return f"{processor}, {os.cpu_count()} cores, Python {platform.python_version()}{load}"
