@@ -3,6 +3,9 @@
 import importlib
 from types import ModuleType
 
+# What code raises when JSON from a file holds something other than Keras would have written.
+MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
 
 class ConversionError(Exception):
     """A file or model that cannot be read or converted exactly.

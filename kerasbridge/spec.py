@@ -1,0 +1,85 @@
+"""A Keras model in one vocabulary, whichever generation wrote it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ref:
+    """One output of one call of a layer; with `index` None, whatever that call returns."""
+
+    layer: str
+    call: int
+    index: int | None
+
+
+@dataclass
+class Call:
+    """A layer's arguments, with a `Ref` wherever Keras had a tensor."""
+
+    args: list[Any]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class LayerSpec:
+    name: str
+    source_kind: str  # the class name in the file
+    kind: str  # the modern class that computes the same, by which the lowering is chosen
+    config: dict[str, Any]
+    calls: list[Call] = field(default_factory=list)
+    # What a wrapper holds, by its place in a `.keras` file: `layer`, `forward_layer`, `cell`.
+    inner: dict[str, "LayerSpec"] = field(default_factory=dict)
+    model: "ModelSpec | None" = None  # for a nested model
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problem: str | None = None  # why its weights could not be bound
+
+    @property
+    def children(self) -> list["LayerSpec"]:
+        return self.model.layers if self.model else list(self.inner.values())
+
+    def walk(self) -> Iterator["LayerSpec"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(eq=False)
+class ModelSpec:
+    layers: list[LayerSpec]
+    inputs: list[Ref]
+    outputs: list[Ref]
+    input_keys: list[str] | None = None  # for a model that takes a dictionary
+
+    def walk(self) -> Iterator[LayerSpec]:
+        for layer in self.layers:
+            yield from layer.walk()
+
+
+CUSTOM = "custom"  # the `kind` of a class that is not Keras' own
+OPERATION = "operation"  # the `kind` of a Keras 3 operation
+
+
+def leaves(value: Any) -> list[Any]:
+    """What nested lists and dictionaries hold, in Keras' order: dictionaries by sorted key."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, slice):
+        value = [value.start, value.stop, value.step]
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [value]
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*map_leaves(function, [value.start, value.stop, value.step]))
+    if isinstance(value, list | tuple):
+        return type(value)(map_leaves(function, item) for item in value)
+    return function(value)
