@@ -1,0 +1,175 @@
+"""A CSV file as a table of numbers: its dialect, where its data starts, and which cells count."""
+
+import csv
+import itertools
+import re
+import tempfile
+from array import array
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import IO, NamedTuple
+
+import numpy as np
+
+from kerasbridge.data.csv_numbers import BadCell, Cell, NumberReader, is_number, resembles_data
+from kerasbridge.data.lazy import FileRows
+from kerasbridge.errors import ConversionError
+
+_HEAD_ROWS = 100  # titles and the header lie within these
+
+
+class _Row(NamedTuple):
+    number: int  # as an editor counts lines
+    cells: list[str]
+
+
+def read_table(path: Path, widths: Collection[int], whole: bool) -> FileRows:
+    """Parse the file once, into a temporary one. `widths` are the column counts the model takes."""
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as text:
+        delimiter = _delimiter(text, path)
+        text.seek(0)
+        rows = _rows(text, delimiter, path)
+        head = list(itertools.islice(rows, _HEAD_ROWS))
+        start = _first_data_row(head, path)
+        header, head = head[start - 1].cells if start else [], head[start:]
+        data: Iterable[_Row] = itertools.chain(head, rows)
+        if delimiter == "," and 1 in widths and 2 not in widths and _is_one_column(header, head):
+            head, data = list(map(_rejoined, head)), map(_rejoined, data)
+        try:
+            columns = _columns(header, head)
+            return _parse(data, columns, NumberReader(whole), delimiter)
+        except BadCell as bad:
+            raise _located(bad, header, path) from None
+
+
+def _delimiter(text: IO[str], path: Path) -> str:
+    """Sniff a line of numbers, since titles mislead. A comma may be a decimal mark, so it waits."""
+    lines = list(itertools.islice(filter(str.strip, text), _HEAD_ROWS))
+    if any("\0" in line for line in lines):
+        raise ConversionError(
+            f"{path} is not a .npy file, a .npz file or UTF-8 text.\n"
+            "If it comes from a spreadsheet, save it as 'CSV UTF-8'."
+        )
+    with_digits = [line for line in lines if re.search(r"\d", line)]
+    numeric = [line for line in with_digits if not re.search("[a-df-zA-DF-Z]", line)]
+    sample = (numeric or with_digits or [""])[-1].strip(" \r\n")[:1000]
+    for candidates in (";|", "\t", ",", " "):
+        with suppress(csv.Error):
+            return csv.Sniffer().sniff(sample, candidates).delimiter
+    return ","
+
+
+def _rows(text: IO[str], delimiter: str, path: Path) -> Iterator[_Row]:
+    """The rows that hold something. A lone `""` is how writers mark a missing value."""
+    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter == " ")
+    try:
+        for cells in reader:
+            stripped = [cell.strip() for cell in cells]
+            if any(stripped) or (cells == [""] and delimiter != " "):
+                yield _Row(reader.line_num, stripped)
+    except csv.Error as error:
+        raise ConversionError(
+            f"{path}, row {reader.line_num}: {error}.\nLook for a quotation mark left open."
+        ) from None
+
+
+def _first_data_row(head: list[_Row], path: Path) -> int:
+    """Data starts after the last row of names, so a faulty first row is reported, not skipped."""
+    clean = [all(map(is_number, filter(None, row.cells))) for row in head]
+    data_like = [_resembles_data(row.cells) for row in head]
+    if not any(data_like):
+        raise ConversionError(
+            f"{path} has no rows of numbers.\nInputs are .npy, .npz or CSV files."
+        )
+    start = clean.index(True) if any(clean) else len(head) - data_like[::-1].index(True)
+    while start and data_like[start - 1]:
+        start -= 1
+    return start
+
+
+def _resembles_data(cells: list[str]) -> bool:
+    return any(map(resembles_data, cells)) or (len(cells) == 1 and cells[0][:1].isdigit())
+
+
+def _is_one_column(header: list[str], head: list[_Row]) -> bool:
+    """Whether the commas are decimal marks, and not what follows an index that counts up."""
+    if len(header) > 1 or not any(len(row.cells) == 2 and row.cells[1] for row in head):
+        return False
+    if any(len(row.cells) > 2 or "." in "".join(row.cells) for row in head):
+        return False
+    starts = [int(row.cells[0]) for row in head if re.fullmatch(r"\d{1,18}", row.cells[0])]
+    counts_up = len(starts) == len(head) > 1 and set(np.diff(starts)) == {1}
+    return bool(header) or not counts_up
+
+
+def _rejoined(row: _Row) -> _Row:
+    return _Row(row.number, [",".join(row.cells)])
+
+
+def _columns(header: list[str], head: list[_Row]) -> range:
+    """The columns in use, without the empty ones that spreadsheets leave on either side."""
+    first = head[0]
+    rows = [row.cells for row in head] + [header] * (len(header) == len(first.cells))
+    used = [index for cells in rows for index, cell in enumerate(cells) if cell]
+    columns = range(min(used), min(max(used) + 1, len(first.cells)))
+    unnamed = len(header) == len(first.cells) > 1 and header[0] in ("", "Unnamed: 0")
+    if unnamed and first.cells[0] and all(header[1:]):
+        raise _index_column(Cell(first.number, 1, first.cells[0]))
+    if not header:
+        _check_numbered_header(head, columns)
+    return columns
+
+
+def _check_numbered_header(head: list[_Row], columns: range) -> None:
+    """pandas names columns 0, 1, 2, ... Among whole numbers, `0` or `0,1` is more likely data."""
+    number, cells = head[0]
+    names = cells[1:] if cells[0] == "" and columns.start == 0 else cells[columns.start :]
+    if len(head) == 1 or names != [str(index) for index in range(len(names))]:
+        return
+    if len(names) < len(columns):
+        raise _index_column(Cell(head[1].number, 1, head[1].cells[0]))
+    if len(names) > 2 or any(re.search("[.,]", "".join(row.cells)) for row in head):
+        raise BadCell(
+            Cell(number, columns.start + 1, "0"),
+            "starts a row that counts from 0, which could be data or a header of column numbers",
+            "If it is a header, remove it. If it is data, put a row of names above it.",
+        )
+
+
+def _index_column(cell: Cell) -> BadCell:
+    remedy = "Remove the column (in pandas, save with index=False), or name it if it is data."
+    return BadCell(cell, "is in a column without a name, as a row index is", remedy)
+
+
+def _parse(rows: Iterable[_Row], columns: range, numbers: NumberReader, delimiter: str) -> FileRows:
+    with ExitStack() as on_failure:
+        file, count = on_failure.enter_context(tempfile.TemporaryFile()), 0
+        for number, cells in rows:
+            if len(cells) != len(columns) or columns.start:
+                cells = _fitted(number, cells, columns)
+            file.write(array("d", [numbers.read(number, c + 1, cells[c]) for c in columns]))
+            count += 1
+        numbers.finish(delimiter)
+        file.seek(0)
+        on_failure.pop_all()
+        return FileRows(file, np.dtype(np.float64), (count, len(columns)))
+
+
+def _fitted(number: int, cells: list[str], columns: range) -> list[str]:
+    for index, text in enumerate(cells):
+        if text and index not in columns:
+            raise BadCell(
+                Cell(number, index + 1, text),
+                f"lies outside the {len(columns)} column(s) of the first row of numbers",
+                "Give every row the same columns; pad sequences as they were padded in training.",
+            )
+    return cells + [""] * (columns.stop - len(cells))
+
+
+def _located(bad: BadCell, header: list[str], path: Path) -> ConversionError:
+    row, column, text = bad.cell
+    name = header[column - 1][:40] if column <= len(header) else ""
+    place = f"{path}, row {row}, column {column}" + (f" ({name!r})" if name else "")
+    subject = repr(text[:40]) if text else "the cell"
+    return ConversionError(f"{place}: {subject} {bad.problem}.\n{bad.remedy}")

@@ -1,0 +1,85 @@
+"""Runs a model from files to a file, in pieces whose size does not depend on the files'."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from kerasbridge.data import writers
+from kerasbridge.data.inputs import open_inputs
+from kerasbridge.data.lazy import Rows
+from kerasbridge.errors import ConversionError
+from kerasbridge.output import new_file
+from reference_engine.errors import EngineError
+from reference_engine.model import Model
+
+_PIECE_ROWS = 1024
+_PIECE_ELEMENTS = 2**21  # in the largest value of a piece
+
+
+def predict_files(
+    model: Model,
+    paths: Sequence[Path],
+    out: Path | None,
+    window: int | None = None,
+    sources: Sequence[Path] = (),
+    progress: Callable[[int, int], None] | None = None,
+) -> None:
+    """Write the outputs to `out`, or print them. `progress` gets the rows done and their total.
+
+    `sources` are the model's own files, which `out` must not replace any more than `paths`.
+    """
+    pieces, count = _predict(model, paths, window, progress), len(model.graph.outputs)
+    if out is None:
+        writers.write_csv(pieces, sys.stdout, header=count > 1)
+        return
+    suffix = Path(out).suffix.lower()
+    with new_file(out, [*paths, *sources]) as temporary:
+        if suffix == ".csv":
+            with temporary.open("w", encoding="utf-8", newline="") as text:
+                writers.write_csv(pieces, text, header=True)
+        elif suffix == ".npz":
+            writers.write_npz(pieces, temporary, count)
+        elif suffix != ".npy":
+            raise ConversionError(f"{out} names no output format.\nEnd it in .npy, .npz or .csv.")
+        elif count > 1:
+            raise ConversionError(
+                f"The model has {count} outputs, and {out} can hold one.\nEnd it in .npz or .csv."
+            )
+        else:
+            writers.write_npy(pieces, temporary)
+
+
+def _predict(
+    model: Model,
+    paths: Sequence[Path],
+    window: int | None,
+    progress: Callable[[int, int], None] | None,
+) -> Iterator[list[np.ndarray]]:
+    inputs = open_inputs(paths, model, window)
+    total = len(inputs[0])
+    try:
+        for piece in _pieces(model, inputs):
+            outputs = model.predict([rows[piece] for rows in inputs])
+            yield outputs if isinstance(outputs, list) else [outputs]
+            if progress:
+                progress(min(piece.stop or total, total), total)
+    except EngineError as error:
+        raise ConversionError(f"{', '.join(map(str, paths))}: {error}") from None
+
+
+def _pieces(model: Model, inputs: list[Rows]) -> Iterator[slice]:
+    total, unit = len(inputs[0]), model.stateful_batch or 1
+    if not model.splits_by_rows or total <= unit:
+        return iter([slice(None)])
+    if total % unit:
+        raise EngineError(
+            f"this stateful model carries its state across batches of {unit} samples, and "
+            f"{total} is no multiple of that.\nRemove {total % unit} sample(s)."
+        )
+    types = model.graph.infer([(unit, *rows.shape[1:]) for rows in inputs]).values()
+    largest = max(math.prod(d for d in value.shape if isinstance(d, int)) for value in types)
+    size = unit * max(1, min(_PIECE_ROWS // unit, _PIECE_ELEMENTS // max(largest, 1)))
+    return (slice(start, start + size) for start in range(0, total, size))
