@@ -4,7 +4,7 @@ from functools import cache
 from typing import Any
 
 from kerasbridge import limits
-from kerasbridge.containers import json_text, object_graph
+from kerasbridge.containers import json_text, object_graph, strangers
 from kerasbridge.containers.blob import Blob, damaged
 from kerasbridge.containers.checkpoint import Checkpoint
 from kerasbridge.containers.members import Folder
@@ -87,6 +87,8 @@ class _Reader:
         return StoredWeights("listed", {name: list(map(stored, owned[name])) for name in owned})
 
     def _message(self, blob: Blob) -> Message:
+        if not blob.peek(0, 1).startswith((b"\x08", b"\x0a")):  # both files open with field 1
+            raise strangers.refuse_file(blob)
         return Message(blob.read(limits.MAX_PROTOBUF_BYTES), self.budget)
 
     def _parse_metadata(self, node: Node) -> dict[str, Any]:

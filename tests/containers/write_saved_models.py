@@ -1,8 +1,9 @@
 """Saves the same models as SavedModel and as HDF5, with whichever Keras 2 is installed.
 
-    python tests/containers/write_saved_models.py FOLDER [NAME...]
+    python tests/containers/write_saved_models.py FOLDER NAME...
 
-It runs on Python 3.7, for the sake of old TensorFlow.
+saved_models.tar.xz holds its output, in a folder for each writer: tf_keras 2.22, tf.keras 2.4 and
+TensorFlow 1.15. It therefore runs on Python 3.7.
 """
 
 import sys
@@ -98,6 +99,21 @@ def save_subclassed(folder):
     model.save(str(folder), save_format="tf")
 
 
+def save_unconfigurable(folder):
+    """Before TensorFlow 2.2, one layer without get_config() costs the model its whole config."""
+
+    class Scale(layers.Layer):
+        def __init__(self, factor):
+            super().__init__()
+            self.factor = factor
+
+        def call(self, x):
+            return x * self.factor
+
+    model = keras.Sequential([layers.Dense(2, input_shape=(3,)), Scale(2.0)])
+    model.save(str(folder), save_format="tf")
+
+
 def save_module(folder):
     module = tf.Module()
     module.value = tf.Variable(1.0)
@@ -107,7 +123,7 @@ def save_module(folder):
 def write(folder, name):
     """`name` is a model above, with `-untraced` for `save_traces=False`."""
     keras.backend.clear_session()
-    if name in ("subclassed", "module"):
+    if name in ("subclassed", "unconfigurable", "module"):
         return globals()[f"save_{name}"](folder / name)
     model, _, untraced = name.partition("-")
     options = {"save_traces": False} if untraced else {}
@@ -115,5 +131,6 @@ def write(folder, name):
 
 
 if __name__ == "__main__":
+    tf.compat.v1.enable_eager_execution()
     for wanted in sys.argv[2:]:
         write(Path(sys.argv[1]), wanted)
