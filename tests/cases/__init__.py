@@ -36,5 +36,5 @@ __all__ = [
 
 
 def cases(generation, *prefixes):
-    """The rows for `keras1`, `keras2`, `tf_keras` or `keras3` whose id starts with any prefix."""
+    """The rows for a `Writer.generation`: all, or those whose id starts with a prefix."""
     return [c for c in CASES if generation in c.only and c.id.startswith(prefixes or "")]

@@ -10,7 +10,9 @@ from tests.cases.feeds import Feed
 
 KERAS_1 = frozenset({"keras1"})
 KERAS_2 = frozenset({"keras2"})
-TF_KERAS = frozenset({"tf_keras"})
+OLD_TF_KERAS = frozenset({"tf.keras"})
+"""The Keras inside TensorFlow 2.4 and earlier."""
+TF_KERAS = OLD_TF_KERAS | {"tf_keras"}
 KERAS_3 = frozenset({"keras3"})
 BEFORE_3 = KERAS_1 | KERAS_2 | TF_KERAS
 SINCE_2 = KERAS_2 | TF_KERAS | KERAS_3
@@ -37,6 +39,8 @@ class Case:
     """The Sequential declares no input, and is built later."""
     xla: bool = False
     """TensorFlow's CPU kernels lack an option, so XLA computes the outputs."""
+    unsaveable: tuple = ()
+    """Containers in which one of today's two generations fails to save the model."""
     precision: str = "float32"
     """The key of the row's tolerance."""
 

@@ -16,12 +16,16 @@ def predictions(case, model, inputs):
 
 
 def assert_matches(actual, expected, precision="float32"):
-    """Name every output whose shape or values differ."""
     actual = flat(actual)
     assert len(actual) == len(expected), f"{len(actual)} outputs, not {len(expected)}"
+    faults = mismatches(actual, expected, precision)
+    assert not faults, "\n".join(faults)
+
+
+def mismatches(actual, expected, precision="float32"):
+    """A line for each output whose shape or values differ."""
     faults = [difference(*pair, TOLERANCES[precision]) for pair in zip(actual, expected)]
-    report = [f"output {index}: {fault}" for index, fault in enumerate(faults) if fault]
-    assert not report, "\n".join(report)
+    return [f"output {index}: {fault}" for index, fault in enumerate(faults) if fault]
 
 
 def difference(actual, expected, tolerance):

@@ -1,7 +1,9 @@
 """Building, running and saving rows with whichever Keras is at hand."""
 
 import importlib
+import re
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -27,10 +29,10 @@ class Writer:
     def __init__(self, module):
         self.module = module
         self.version = module.__version__
-        if module.__name__ != "keras":
-            self.generation = "tf_keras"
-        else:
+        if module.__name__ == "keras":
             self.generation = "keras" + self.version[0]
+        else:
+            self.generation = "tf_keras" if module.__name__ == "tf_keras" else "tf.keras"
 
     def __getattr__(self, name):
         layers = self.module.layers
@@ -42,6 +44,13 @@ class Writer:
     @property
     def tf(self):
         return importlib.import_module("tensorflow")
+
+    def reset(self):
+        """Start layer names, and any TensorFlow 1 graph, afresh."""
+        if self.generation == "keras3":
+            self.backend.clear_session(free_memory=False)
+        elif self.generation.startswith("tf") or self.backend.backend() == "tensorflow":
+            self.backend.clear_session()
 
     def input(self, feed, batch=None, name=None):
         return self.Input(batch_shape=(batch, *feed.shape), dtype=feed.dtype, name=name)
@@ -85,8 +94,10 @@ class Writer:
     def _call(self, case, model, inputs):
         if self.generation in ("keras1", "keras2") or not self.tf.executing_eagerly():
             return model.predict_on_batch(arranged(case, inputs))
-        call = self.tf.function(model.__call__, jit_compile=True) if case.xla else model
-        return call(arranged(case, [self.tf.constant(x) for x in inputs]), training=False)
+        call = partial(model, training=False)
+        if case.xla:
+            call = self.tf.function(call, jit_compile=True, autograph=False)
+        return call(arranged(case, [self.tf.constant(x) for x in inputs]))
 
     def save(self, model, container, stem):
         """Write `model` at `stem` plus an ending. Returns its path, and its weights' or None."""
@@ -98,6 +109,11 @@ class Writer:
         path = Path(stem if container in ("folder", "savedmodel") else f"{stem}.{container}")
         model.save(str(path), **({"zipped": False} if container == "folder" else {}))
         return path, None
+
+
+def class_names(model):
+    """The class of every layer, cell and operation in a Keras model, among some other names."""
+    return set(re.findall(r'"class_name": "(\w+)"', model.to_json()))
 
 
 def input_keys(case):

@@ -1,6 +1,6 @@
 """Attention layers, with and without masks."""
 
-from tests.cases.case import KERAS_3, TF_KERAS, L, fan, graph, through
+from tests.cases.case import KERAS_3, OLD_TF_KERAS, TF_KERAS, L, fan, graph, through
 from tests.cases.families.masks import EMBEDDING, MASKING, PROBE
 from tests.cases.feeds import PADDED, SEQUENCE, TOKENS, booleans, floats, padded
 
@@ -83,7 +83,7 @@ ROWS = [
         [SEQUENCE, SEQUENCE],
         L.Attention(causal=True),
         L.AdditiveAttention(causal=True),
-        only=TF_KERAS,
+        only=OLD_TF_KERAS,
     ),
     attending(
         "heads",

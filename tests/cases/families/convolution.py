@@ -45,6 +45,7 @@ def ranked(rank):
                 Blueprint(kind, 3, kernel, strides=2, **SAME, **FIRST)
                 for kind in (plain, transposed)
             ],
+            xla=True,
         ),
         row(
             f"{rank}d_grouped",
@@ -72,6 +73,7 @@ def depthwise(rank):
             f"{rank}d_depthwise_channels_first",
             SPATIAL_FIRST[rank],
             [Blueprint(alone, 2, **double, **FIRST), Blueprint(separable, 3, 3, **SAME, **FIRST)],
+            xla=True,
         ),
     ]
 
@@ -102,8 +104,8 @@ ROWS = [
         floats(3, 2, 2),
         [L.Conv2DTranspose(1, (2, 1), strides=(3, 2), padding=p) for p in ("valid", "same")],
     ),
-    row("transposed_dilated", IMAGE, dilated("Conv2DTranspose", 1)),
-    row("transposed_dilated_1d", SPATIAL[1], dilated("Conv1DTranspose", 2), KERAS_3),
+    row("transposed_dilated", IMAGE, dilated("Conv2DTranspose", 1), xla=True),
+    row("transposed_dilated_1d", SPATIAL[1], dilated("Conv1DTranspose", 2), KERAS_3, xla=True),
     chain(
         "convolution/unknown_size",
         floats(None, None, 2),

@@ -29,6 +29,7 @@ def ranked(rank):
             *both(rank, window, strides=2, **SAME, **FIRST),
             *both(rank, prefix="Global", **FIRST),
             only=SINCE_2,
+            xla=True,
         ),
         fan(
             f"pooling/{rank}d_keepdims",

@@ -20,8 +20,8 @@ def weighted_counts(k, ids, weights):
     return k.CategoryEncoding(5, "count")(ids, count_weights=weights)
 
 
-def boxes(k, corners, labels):
-    data = {"images": corners, "bounding_boxes": {"boxes": corners, "labels": labels}}
+def boxes(k, image, corners, labels):
+    data = {"images": image, "bounding_boxes": {"boxes": corners, "labels": labels}}
     return k.MaxNumBoundingBoxes(4, bounding_box_format="xyxy")(data)["bounding_boxes"]["boxes"]
 
 
@@ -94,6 +94,7 @@ ROWS = [
         L.RandomZoom(0.3),
         L.RandomContrast(0.3),
         L.RandomBrightness(0.3),
+        unsaveable=("h5",),
     ),
     chain(
         "preprocessing/augmentation_sizes",
@@ -123,6 +124,7 @@ ROWS = [
         L.RandomSharpness(0.5),
         L.RandomShear(0.3, 0.3),
         L.Solarization(0.3, 0.3),
+        unsaveable=("h5",),
         only=KERAS_3,
     ),
     chain("preprocessing/mosaic", PHOTO, L.Mosaic(), only=KERAS_3),
@@ -140,7 +142,7 @@ ROWS = [
         L.Pipeline([L.Rescaling(0.01), L.RandomFlip(), L.CenterCrop(4, 4)]),
         only=KERAS_3,
     ),
-    graph("preprocessing/boxes", [floats(3, 4), floats(3)], boxes, only=KERAS_3),
+    graph("preprocessing/boxes", [PHOTO, floats(3, 4), floats(3)], boxes, only=KERAS_3),
     fan(
         "preprocessing/stft",
         floats(32, 2),

@@ -10,9 +10,9 @@ ROW = np.array([0.5, -1.0, 2.0], "float32")
 MATRIX = np.arange(6, dtype="float32").reshape(3, 2) / 4
 
 
-def operators(name, feeds, wire):
+def operators(name, feeds, wire, **options):
     """Python's own operators, which Keras 3 records too."""
-    return graph(f"operators/{name}", feeds, wire, only=TF_KERAS | KERAS_3)
+    return graph(f"operators/{name}", feeds, wire, only=TF_KERAS | KERAS_3, **options)
 
 
 def calls(name, feeds, wire):
@@ -67,6 +67,7 @@ ROWS = [
         "slicing",
         floats(None, 4),
         lambda k, x: [x[:, -1], x[:, 1:-1, ::2], x[..., 0], x[:, ::-1], x[:, None, -3:, 3:0:-2]],
+        unsaveable=("keras",),
     ),
     calls(
         "unary",

@@ -1,0 +1,42 @@
+"""No layer is supported, and none exists in Keras, without a row that shows what it computes."""
+
+import inspect
+
+import pytest
+
+from kerasbridge.lowering import supported_layers
+from tests.cases import cases, live
+from tests.cases.writer import class_names
+from tests.golden.recordings import RECORDINGS
+
+pytestmark = pytest.mark.tensorflow
+
+WITHOUT_A_ROW = {
+    "not a layer of its own": {"Layer", "Wrapper", "InputSpec", "AbstractRNNCell"},
+    "holds code": {"Lambda", "FlaxLayer", "JaxLayer", "TFSMLayer", "TorchModuleWrapper"},
+    "takes strings or feature columns": {"StringLookup", "TextVectorization", "DenseFeatures"},
+    "Keras cannot put it in a model": {"Equalization"},
+}
+
+
+@pytest.fixture(scope="module")
+def covered():
+    pytest.importorskip("tensorflow")
+    pytest.importorskip("tf_keras")
+    names = {name for recording in RECORDINGS for name in recording.classes}
+    for case in cases("keras3"):
+        names |= class_names(live("keras3").build(case))
+    for case in cases("tf_keras"):
+        if "keras3" not in case.only:
+            names |= class_names(live("tf_keras").build(case))
+    return names
+
+
+def test_every_supported_layer_has_a_row(covered):
+    assert set(supported_layers()) - covered == set()
+
+
+@pytest.mark.parametrize("generation", ["keras3", "tf_keras"])
+def test_every_public_layer_has_a_row(k, covered):
+    public = {kind.__name__ for _, kind in inspect.getmembers(k.layers, inspect.isclass)}
+    assert public.difference(covered, *WITHOUT_A_ROW.values()) == set()
