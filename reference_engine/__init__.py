@@ -2,24 +2,50 @@
 
 from reference_engine.activations import Activation
 from reference_engine.chain import Bidirectional, Flatten, Masking, RepeatVector
-from reference_engine.errors import EngineError
+from reference_engine.errors import (
+    BackwardError,
+    ConfigError,
+    DivergenceError,
+    EngineError,
+    FileError,
+    InputError,
+    ShapeError,
+    StreamError,
+    TrainingError,
+    WeightError,
+)
 from reference_engine.model import Model, load
 from reference_engine.ops import GRU, LSTM, Dense, Embedding, SimpleRNN
 from reference_engine.sequential import Sequential
+from reference_engine.training import SGD, Adam, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 
 __all__ = [
     "GRU",
     "LSTM",
+    "SGD",
     "Activation",
+    "Adam",
+    "BackwardError",
     "Bidirectional",
+    "BinaryCrossEntropy",
+    "ConfigError",
+    "CrossEntropy",
     "Dense",
+    "DivergenceError",
     "Embedding",
     "EngineError",
+    "FileError",
     "Flatten",
+    "InputError",
     "Masking",
+    "MeanSquaredError",
     "Model",
     "RepeatVector",
     "Sequential",
+    "ShapeError",
     "SimpleRNN",
+    "StreamError",
+    "TrainingError",
+    "WeightError",
     "load",
 ]

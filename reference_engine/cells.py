@@ -26,3 +26,28 @@ def gru_update(z: Any, n: Any, h: Any, gate: Function, act: Function) -> Any:
     """The new `h`."""
     z = gate(z)
     return z * h + (1.0 - z) * act(n)
+
+
+# The derivatives take the gates after their activations, and give gradients with respect to those.
+
+
+def lstm_backward(
+    dh: Any, dc: Any, i: Any, f: Any, g: Any, o: Any, c: Any, act_c: Any, through_act: Function
+) -> tuple[Any, Any, Any, Any, Any]:
+    """The gradients of `i`, `f`, `g`, `o` and the old `c`, from those of the new `h` and `c`.
+
+    `act_c` is the new `c` after its activation, back through which `through_act` leads.
+    """
+    dc = dc + through_act(dh * o)
+    return dc * g, dc * c, dc * i, dh * act_c, dc * f
+
+
+def gru_reset_backward(grad: Any, r: Any, value: Any) -> tuple[Any, Any]:
+    """The gradients of `r` and `value`."""
+    return grad * value, grad * r
+
+
+def gru_update_backward(dh: Any, z: Any, n: Any, h: Any) -> tuple[Any, Any, Any]:
+    """The gradients of `z`, `n` and the old `h`."""
+    kept = dh * z
+    return dh * (h - n), dh - kept, kept

@@ -27,3 +27,15 @@ class StreamError(EngineError):
 
 class FileError(EngineError):
     """A fused file that is damaged, foreign or from a later release."""
+
+
+class BackwardError(EngineError):
+    """A backward pass, or a request for its gradients, with no forward pass before it."""
+
+
+class TrainingError(EngineError):
+    """A model that cannot be trained as it was asked to be."""
+
+
+class DivergenceError(TrainingError):
+    """A loss or gradient that is no longer finite. The model keeps its last good weights."""

@@ -20,12 +20,13 @@ from reference_engine.plan import Hook, Kernel, Plan
 from reference_engine.shapes import BATCH, Array
 from reference_engine.streaming import State, Streamer
 from reference_engine.summary import summarise
+from reference_engine.training import Trainable
 
 Backend = Literal["auto", "numpy", "fast"]
 _PIECE_ELEMENTS = 1 << 22  # in the largest value of one piece of a batch
 
 
-class Model:
+class Model(Trainable):
     def __init__(
         self, graph: Graph, backend: Backend = "auto", dtype: Precision | None = None
     ) -> None:

@@ -73,7 +73,7 @@ def _build(layers: list[Link], names: list[str], declared: Sizes | None) -> Grap
     if len(dtypes := {op.dtype for op in weighted}) > 1:
         raise ConfigError("the layers mix float32 and float64; give them all one dtype")
     kind: Kind = "int" if isinstance(layers[0], ops.Embedding) else "float"
-    failures = []
+    failures: list[tuple[int, int, ShapeError]] = []
     for shape in _guesses(weighted, kind) if declared is None else _readings(declared, kind):
         source = Input("input", shape, kind, () if declared is None else (None, *declared))
         chain = Chain(source, min(dtypes, default="float32"))

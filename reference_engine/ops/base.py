@@ -1,6 +1,6 @@
 """What every op shares: settings as fields, weights as one read-only bundle."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, fields, replace
 from typing import Any, Literal, Self
 
@@ -8,10 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference_engine.activations import Activation
-from reference_engine.errors import ConfigError, WeightError
+from reference_engine.errors import BackwardError, ConfigError, InputError, ShapeError, WeightError
 from reference_engine.shapes import Array, Shape, TensorType
 
 Precision = Literal["float32", "float64"]
+Grads = Sequence[Array | None]  # None stands for zero
+# From the outputs' gradients, and whether the first input's is wanted, to the gradients of the
+# inputs and of the weights.
+Pullback = Callable[[Grads, bool], tuple[Grads, dict[str, Array]]]
 
 
 class Weights(Mapping[str, Array]):
@@ -109,10 +113,14 @@ class Op:
         return np.dtype(self.dtype)
 
     @property
-    def param_count(self) -> int:
+    def parameter_names(self) -> list[str]:
         """A bias that `use_bias=False` holds at zero is stored, but is no parameter."""
         unused = () if getattr(self, "use_bias", True) else ("bias", "recurrent_bias")
-        return sum(array.size for name, array in self.weights.items() if name not in unused)
+        return [name for name in self.weights if name not in unused]
+
+    @property
+    def param_count(self) -> int:
+        return sum(self.weights[name].size for name in self.parameter_names)
 
     def get_weights(self) -> list[Array]:
         return [array.copy() for array in self.weights.values()]
@@ -130,7 +138,11 @@ class Op:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Layer(Op):
-    """An op that users build themselves: without `weights`, it initialises its own."""
+    """An op that users build themselves: without `weights`, it initialises its own.
+
+    Models use the pure `run` and `record`. `predict`, `forward` and `backward` serve a layer on
+    its own, and keep the last pass on it.
+    """
 
     random_state: InitVar["int | np.random.Generator | None"] = None
 
@@ -141,6 +153,70 @@ class Layer(Op):
 
     def initial_weights(self, rng: "np.random.Generator") -> dict[str, Array]:
         raise NotImplementedError
+
+    def record(self, *inputs: Any) -> tuple[tuple[Array, ...], Pullback]:
+        """The outputs of `run`, and the way back from their gradients."""
+        raise NotImplementedError
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_recorded"}
+
+    def predict(self, x: ArrayLike, mask: ArrayLike | None = None) -> Array:
+        """The output. Nothing is recorded."""
+        with np.errstate(all="ignore"):
+            return np.array(self.run(*self._operands(x, mask))[0], order="C")
+
+    def forward(self, x: ArrayLike, mask: ArrayLike | None = None) -> Array:
+        """The output, with a record of what `backward` needs."""
+        with np.errstate(all="ignore"):
+            outputs, pullback = self.record(*(a.copy() for a in self._operands(x, mask)))
+        vars(self)["_recorded"] = pullback, outputs[0].shape, len(outputs)
+        return np.array(outputs[0], order="C")
+
+    def backward(self, grad: ArrayLike) -> Array | None:
+        """From the gradient of the last `forward`'s output, that of its input; None for token ids.
+
+        The weights' gradients replace `gradients`.
+        """
+        if "_recorded" not in vars(self):
+            raise BackwardError(f"{self.kind}.backward needs a call of forward before it")
+        pullback, shape, count = vars(self)["_recorded"]
+        if (grad := np.asarray(grad, self.dtype)).shape != shape:
+            raise ShapeError(f"{self.kind}'s output has shape {shape}, its gradient {grad.shape}")
+        with np.errstate(all="ignore"):
+            inputs, weights = pullback([grad, *[None] * (count - 1)], True)
+        vars(self)["_gradients"] = {
+            name: np.array(weights[name]) if name in self.parameter_names else np.zeros_like(array)
+            for name, array in self.weights.items()
+        }
+        return None if inputs[0] is None else np.array(inputs[0], order="C")
+
+    @property
+    def gradients(self) -> dict[str, Array]:
+        """The weights' gradients from the last `backward`, named and ordered as `weights`."""
+        if "_gradients" not in vars(self):
+            raise BackwardError(f"{self.kind} has no gradients before forward and backward")
+        return vars(self)["_gradients"]
+
+    def _operands(self, x: ArrayLike, mask: ArrayLike | None) -> list[Array]:
+        """What a user passes to the layer itself, checked as a graph would check it."""
+        try:
+            arrays = [np.asarray(x, self.dtype)]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{self.kind}'s input is not an array of numbers: {error}") from None
+        types = [TensorType(arrays[0].shape)]
+        if mask is not None:
+            if not hasattr(self, "masked_output"):
+                raise InputError(f"{self.kind} takes no mask")
+            arrays.append(np.asarray(mask, bool))
+            types.append(TensorType(arrays[1].shape, "bool"))
+        try:
+            self.infer(*types)
+        except ShapeError as error:
+            raise ShapeError(f"{self.kind}: {error}") from None
+        if not arrays[0].size:
+            raise ShapeError(f"{self.kind}: the input of shape {arrays[0].shape} is empty")
+        return arrays
 
 
 def glorot_uniform(rng: "np.random.Generator", fan_in: int, fan_out: int) -> Array:

@@ -3,12 +3,14 @@
 import math
 import re
 from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
 
 import numpy as np
 
 from reference_engine.activations import LINEAR, Activation, softmax
+from reference_engine.derivatives import Differentiable
 from reference_engine.errors import ConfigError, InputError, ShapeError
-from reference_engine.ops.base import Layer, Op, glorot_uniform
+from reference_engine.ops.base import Grads, Layer, Op, Pullback, glorot_uniform
 from reference_engine.shapes import Array, Dim, Shape, TensorType, broadcast, same
 
 
@@ -50,6 +52,20 @@ class Dense(Layer):
     def run(self, x: Array) -> tuple[Array]:
         return (self.activation.function(affine(x, self.weights["kernel"], self.weights["bias"])),)
 
+    def record(self, x: Array) -> tuple[tuple[Array], Pullback]:
+        kernel, act = self.weights["kernel"], Differentiable(self.activation)
+        rows = x.reshape(-1, self.input_dim)
+        before = affine(rows, kernel, self.weights["bias"])
+        y = self.activation.function(before)
+
+        def pullback(grads: Any, to_input: bool) -> tuple[Grads, dict[str, Array]]:
+            delta = grads[0].reshape(y.shape)
+            delta = delta if self.activation == LINEAR else act.pull(before, y, delta)
+            dx = (delta @ kernel.T).reshape(x.shape) if to_input else None
+            return [dx], {"kernel": rows.T @ delta, "bias": delta.sum(0, keepdims=True)}
+
+        return (y.reshape(*x.shape[:-1], self.units),), pullback
+
 
 @dataclass(frozen=True, eq=False)
 class Embedding(Layer):
@@ -81,6 +97,16 @@ class Embedding(Layer):
                 f"the rows of an embedding table of shape {table.shape}"
             )
         return (table.take(ids.astype(np.intp, copy=False), axis=0),)
+
+    def record(self, ids: Array) -> tuple[tuple[Array], Pullback]:
+        def pullback(grads: Any, to_input: bool) -> tuple[Grads, dict[str, Array]]:
+            # Element by element, since `add.at` is fast only in one dimension.
+            table = np.zeros(self.input_dim * self.output_dim, self.dtype)
+            places = ids.astype(np.intp)[..., None] * self.output_dim + np.arange(self.output_dim)
+            np.add.at(table, places.ravel(), grads[0].ravel())
+            return [None], {"embeddings": table.reshape(self.input_dim, self.output_dim)}
+
+        return self.run(ids), pullback
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,17 @@
 """SimpleRNN, LSTM and GRU on fused weights, and the LSTM cell over images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from reference_engine import cells
 from reference_engine.activations import SIGMOID, TANH, Activation
-from reference_engine.errors import ConfigError, ShapeError
-from reference_engine.ops.base import Layer, glorot_uniform, orthogonal
+from reference_engine.errors import ConfigError, ShapeError, TrainingError, WeightError
+from reference_engine.ops import bptt
+from reference_engine.ops.base import Grads, Layer, Pullback, glorot_uniform, orthogonal
 from reference_engine.ops.linear import affine
 from reference_engine.ops.timeloop import State, scan
 from reference_engine.ops.windows import Padding, Window, convolve
@@ -64,6 +66,32 @@ class Recurrent(Layer):
             "bias": np.repeat([forget_bias], self.units, axis=1),
         }
 
+    @property
+    def listed_gates(self) -> tuple[str, ...]:
+        """The order in which `set_gate_weights` takes the gates."""
+        return self.gates
+
+    def set_gate_weights(self, *triples: Sequence[ArrayLike], **named: Sequence[ArrayLike]) -> None:
+        """Set the weights from one `(kernel, recurrent_kernel, bias)` per gate.
+
+        They come by name, or in the order input, forget, cell, output for LSTM, and reset, update,
+        candidate for GRU. A GRU's `recurrent_bias` stays as it is.
+        """
+        given = dict(zip(self.listed_gates, triples, strict=False)) | named
+        if len(triples) + len(named) != len(self.gates) or given.keys() != set(self.gates):
+            gates = ", ".join(self.listed_gates)
+            raise WeightError(f"{self.kind} takes a (kernel, recurrent_kernel, bias) for: {gates}")
+        names = ("kernel", "recurrent_kernel", "bias")
+        expected = [(*self.weights[name].shape[:-1], self.units) for name in names]
+        for gate, triple in given.items():
+            if (shapes := [np.shape(array) for array in triple]) != expected:
+                raise WeightError(
+                    f"{self.kind}'s {gate} gate needs shapes {expected}, not {shapes}"
+                )
+        blocks = zip(*(given[gate] for gate in self.gates), strict=True)
+        fused = {name: np.concatenate(b, axis=-1) for name, b in zip(names, blocks, strict=True)}
+        self.set_weights(**{**self.weights, **fused})
+
     def state_shape(self, shape: Shape) -> Shape:
         if len(shape) != 3:
             raise ShapeError(f"needs a 3-D input (batch, steps, features), but got shape {shape}")
@@ -99,6 +127,29 @@ class Recurrent(Layer):
             y = self.blank(y, self.shown(mask))
         return (y, *state)
 
+    def record(
+        self, x: Array, mask: Array | None = None, *initial: Array
+    ) -> tuple[tuple[Array, ...], Pullback]:
+        zeros = self.zero_state(x.shape)
+        tape = self.tape_type(self, x, mask, initial or zeros)
+        y = tape.sequence if self.return_sequences else tape.final_state[0]
+        blanks = self.masked_output == "zero" or initial
+        shown = self.shown(mask) if mask is not None and blanks else None
+
+        def pullback(grads: Grads, to_input: bool) -> tuple[Grads, dict[str, Array]]:
+            dy = grads[0] if grads[0] is None or shown is None else self.blank(grads[0], shown)
+            final = [zeros[0] if grad is None else grad for grad in grads[1:]]
+            if dy is not None and not self.return_sequences:
+                dy, final[0] = None, final[0] + dy
+            dx, d_initial, weights = tape.backward(dy, final, to_input)
+            return [dx, None, *d_initial], weights
+
+        return (y if shown is None else self.blank(y, shown), *tape.final_state), pullback
+
+    @property
+    def tape_type(self) -> type[bptt.Tape]:
+        raise NotImplementedError
+
     def shown(self, mask: Array) -> Array:
         """Where the output is `h` rather than zero: (batch, steps), or (batch,) for a last step."""
         order = slice(None, None, -1 if self.reverse else 1)
@@ -125,6 +176,7 @@ class Recurrent(Layer):
 @dataclass(frozen=True, eq=False)
 class SimpleRNN(Recurrent):
     gates = ("hidden",)
+    tape_type = bptt.SimpleTape
 
     def stepper(self) -> Step:
         recurrent, act = self.weights["recurrent_kernel"], self.activation.function
@@ -137,6 +189,10 @@ class LSTM(Recurrent):
 
     gates = ("input", "forget", "cell", "output")
     state_names = ("h", "c")
+
+    @property
+    def tape_type(self) -> type[bptt.Tape]:
+        return bptt.LSTMTape
 
     def recur(self, h: Array) -> Array:
         return h @ self.weights["recurrent_kernel"]
@@ -162,6 +218,11 @@ class GRU(Recurrent):
     reset_after: bool = False
 
     gates = ("update", "reset", "candidate")
+    listed_gates = ("reset", "update", "candidate")
+
+    @property
+    def tape_type(self) -> type[bptt.Tape]:
+        return bptt.ResetAfterTape if self.reset_after else bptt.ResetBeforeTape
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         extra = {"recurrent_bias": (1, self.units)} if self.reset_after else {}
@@ -214,6 +275,10 @@ class ConvLSTM(LSTM):
 
     def initial_weights(self, rng: "np.random.Generator") -> dict[str, Array]:
         raise ConfigError("ConvLSTM needs weights")
+
+    @property
+    def tape_type(self) -> type[bptt.Tape]:
+        raise TrainingError("ConvLSTM has no backward pass")
 
     def state_shape(self, shape: Shape) -> Shape:
         same(shape[-1] if shape else 0, self.input_dim, "the input's and the kernel's channels")

@@ -1,0 +1,108 @@
+"""The derivatives of the activations. At a kink, each takes the side that TensorFlow takes."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from reference_engine.activations import Activation, erf, sigmoid, softplus
+from reference_engine.shapes import Array
+
+_SELU_SCALE, _SELU_FLOOR = 1.0507009873554805, 1.7580993408473766
+
+
+def _gelu(x: Array) -> Array:
+    return 0.5 * (1 + erf(x * math.sqrt(0.5))) + x * np.exp(-0.5 * x * x) / math.sqrt(2 * math.pi)
+
+
+def _gelu_tanh(x: Array) -> Array:
+    scale = math.sqrt(2 / math.pi)
+    t = np.tanh(scale * (x + 0.044715 * x * x * x))
+    return 0.5 * (1 + t + x * (1 - t * t) * scale * (1 + 3 * 0.044715 * x * x))
+
+
+def _mish(x: Array) -> Array:
+    t = np.tanh(softplus(x))
+    return t + x * (1 - t * t) * sigmoid(x)
+
+
+def _silu(x: Array) -> Array:
+    s = sigmoid(x)
+    return s * (1 + x * (1 - s))
+
+
+# Slopes that the output `y` determines, so that a tape need not keep the input.
+_FROM_OUTPUT: dict[str, Callable[..., Any]] = {
+    "linear": lambda y: 1,
+    "relu": lambda y: y > 0,
+    "relu6": lambda y: (y > 0) & (y < 6),
+    "selu": lambda y: np.where(y < 0, y + _SELU_FLOOR, _SELU_SCALE),
+    "tanh": lambda y: 1 - y * y,
+    "sigmoid": lambda y: y * (1 - y),
+    "hard_sigmoid": lambda y, slope: ((y > 0) & (y < 1)) * y.dtype.type(slope),
+    "log_sigmoid": lambda y: -np.expm1(y),
+    "softplus": lambda y: -np.expm1(-y),
+    "softsign": lambda y: np.square(1 - np.abs(y)),
+    "exponential": lambda y: y,
+    "soft_shrink": lambda y, threshold: y != 0,
+}
+_FROM_INPUT: dict[str, Callable[..., Any]] = {
+    "leaky_relu": lambda x, slope: np.where(x > 0, 1, x.dtype.type(slope)),
+    "elu": lambda x, alpha: np.where(x < 0, alpha * np.exp(x), 1),
+    "celu": lambda x, alpha: np.exp(np.minimum(x, 0) / alpha),
+    "hard_tanh": lambda x: np.abs(x) <= 1,
+    "silu": _silu,
+    "hard_silu": lambda x: np.where(np.abs(x) < 3, x / 3 + 0.5, x > 0),
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+    "mish": _mish,
+    "hard_shrink": lambda x, threshold: np.abs(x) > threshold,
+    "tanh_shrink": lambda x: np.square(np.tanh(x)),
+    "squareplus": lambda x, b: (1 + x / np.sqrt(x * x + b)) / 2,
+    "sparse_plus": lambda x: np.clip((x + 1) / 2, 0, 1),
+}
+
+
+def _sparsemax(y: Array, grad: Array, axis: int) -> Array:
+    support = y > 0
+    size = np.maximum(support.sum(axis, y.dtype, keepdims=True), 1)
+    return support * (grad - np.sum(grad * support, axis, keepdims=True) / size)
+
+
+# These mix the positions of an axis, so they map a whole gradient rather than give a slope.
+_ACROSS: dict[str, Callable[[Array, Array, int], Array]] = {
+    "softmax": lambda y, grad, axis: y * (grad - np.sum(grad * y, axis, keepdims=True)),
+    "log_softmax": lambda y, grad, axis: grad - np.exp(y) * np.sum(grad, axis, keepdims=True),
+    "sparsemax": _sparsemax,
+}
+
+
+class Differentiable:
+    """An activation for a tape: it writes where it is told to, and has a way back.
+
+    `axis` holds the units, for the functions that are not elementwise.
+    """
+
+    def __init__(self, activation: Activation, axis: int = -1) -> None:
+        self.activation, self.name, self.axis = activation, activation.name, axis
+        self.parameters = () if activation.parameter is None else (activation.parameter,)
+        self.needs_input = self.name in _FROM_INPUT
+
+    def apply(self, x: Array, out: Array) -> Array:
+        """`out` may be `x`, unless `needs_input`."""
+        if self.name == "tanh":
+            return np.tanh(x, out)
+        if self.name == "sigmoid":  # the usual gate, spared its temporaries
+            np.exp(np.negative(x, out), out)
+            out += 1
+            return np.reciprocal(out, out)
+        out.swapaxes(self.axis, -1)[...] = self.activation.function(x.swapaxes(self.axis, -1))
+        return out
+
+    def pull(self, x: Array, y: Array, grad: Array, out: Array | None = None) -> Array:
+        """The gradient of the input `x`, from that of the output `y`."""
+        if self.name in _ACROSS:
+            return np.positive(_ACROSS[self.name](y, grad, self.axis), out)
+        slope, at = (_FROM_INPUT, x) if self.needs_input else (_FROM_OUTPUT, y)
+        return np.multiply(grad, slope[self.name](at, *self.parameters), out)

@@ -1,0 +1,162 @@
+"""Reverse-mode differentiation of a graph."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from reference_engine.errors import InputError, TrainingError
+from reference_engine.graph import Graph, Node, operands
+from reference_engine.ops import GRU, LSTM, Dense, Embedding, Op, Recurrent, SimpleRNN
+from reference_engine.ops.base import Grads, Pullback
+from reference_engine.shapes import Array
+from reference_engine.training.rules import rule_for, unbroadcast
+
+TRAINABLE = (SimpleRNN, LSTM, GRU, Dense, Embedding)
+Carried = dict[str, tuple[Array, ...]]  # the states of stateful layers, by op
+
+
+def is_trainable(op: Op) -> bool:
+    return type(op) in TRAINABLE
+
+
+class Parameters:
+    """Working copies of some ops, whose weights are all views of one `vector`.
+
+    An optimiser updates that vector, and the model's own ops change only when it is committed.
+    """
+
+    def __init__(self, ops: Mapping[str, Op], dtype: str) -> None:
+        self.vector = np.empty(sum(op.param_count for op in ops.values()), dtype)
+        self.gradient = np.zeros_like(self.vector)
+        self.gradients: dict[str, dict[str, Array]] = {}  # views of `gradient`, by op and weight
+        self.spans: dict[str, slice] = {}
+        self.ops: dict[str, Op] = {}
+        end = 0
+        for name, op in ops.items():
+            weights, self.gradients[name] = dict(op.weights), {}
+            self.spans[name] = slice(end, end + op.param_count)
+            for role in op.parameter_names:
+                span, shape = slice(end, end + weights[role].size), weights[role].shape
+                self.vector[span] = weights[role].ravel()
+                weights[role] = self.vector[span].reshape(shape)
+                weights[role].flags.writeable = False  # so that the op shares it
+                self.gradients[name][role] = self.gradient[span].reshape(shape)
+                end = span.stop
+            self.ops[name] = replace(op, weights=weights)
+
+    def commit(self, ops: Mapping[str, Op]) -> None:
+        for name, op in self.ops.items():
+            ops[name].set_weights(**op.weights)
+
+
+class Backprop:
+    """Computes `targets` and `extras`, and carries gradients from the targets to the `trained` ops.
+
+    It refuses a graph in which an op on that way has no derivative.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        trained: Collection[str],
+        targets: Sequence[str],
+        extras: Sequence[str | None] = (),
+    ) -> None:
+        self.parameters = Parameters({name: graph.ops[name] for name in trained}, graph.dtype)
+        self.graph = graph.with_ops(self.parameters.ops)
+        needed = graph.upstream([*targets, *extras])
+        self.nodes = [node for node in self.graph.nodes if needed.intersection(node.outputs)]
+        self.active = self._between(trained, targets)
+        if blocked := [node for node in self.nodes if self._blocks(node)]:
+            raise TrainingError(f"gradients cannot pass through {describe(blocked)}")
+
+    def _between(self, trained: Collection[str], targets: Sequence[str]) -> set[str | None]:
+        """The real values that both depend on a trained op and affect a target."""
+        changing: set[str | None] = set()
+        for node in self.nodes:
+            if node.name in trained or changing.intersection(node.inputs):
+                changing.update(n for n in node.outputs if self.graph.types[n].kind == "float")
+        active = changing.intersection(targets)
+        for node in reversed(self.nodes):
+            if active.intersection(node.outputs):
+                active.update(changing.intersection(node.inputs))
+        return active
+
+    def _blocks(self, node: Node) -> bool:
+        passes = is_trainable(node.op) or rule_for(node.op) is not None
+        return not passes and not self.active.isdisjoint(node.outputs)
+
+    def forward(
+        self, inputs: Sequence[Array], carried: Carried | None = None
+    ) -> tuple[dict[str, Array], list[tuple[Node, Pullback]]]:
+        """Every value by name, and the tape. Stateful layers continue `carried`, and update it."""
+        values = {spec.name: x for spec, x in zip(self.graph.inputs, inputs, strict=True)}
+        tape = []
+        for node in self.nodes:
+            results, pullback = run_node(node, values, carried, self._records(node))
+            values.update(zip(node.outputs, results, strict=True))
+            if pullback is not None:
+                tape.append((node, pullback))
+        return values, tape
+
+    def _records(self, node: Node) -> bool:
+        return not self.active.isdisjoint(node.outputs)
+
+    def backward(
+        self, tape: list[tuple[Node, Pullback]], seeds: Sequence[tuple[str, Array]]
+    ) -> None:
+        """Carry the targets' gradients back, adding to `parameters.gradient`. Empties `tape`."""
+        grads: dict[str | None, Array] = {}
+
+        def send(name: str | None, grad: Array | None) -> None:
+            if grad is not None and name in self.active:
+                grads[name] = grads[name] + grad if name in grads else grad
+
+        for seed in seeds:
+            send(*seed)
+        while tape:
+            node, pullback = tape.pop()
+            arriving = [grads.pop(name, None) for name in node.outputs]
+            if any(grad is not None for grad in arriving):
+                to_inputs, to_weights = pullback(arriving, node.inputs[0] in self.active)
+                for name, grad in zip(node.inputs, to_inputs, strict=False):
+                    send(name, grad)
+                for role, total in self.parameters.gradients.get(node.name, {}).items():
+                    total += to_weights[role]
+
+
+def run_node(
+    node: Node, values: Mapping[str, Array], carried: Carried | None = None, record: bool = False
+) -> tuple[tuple[Array, ...], Pullback | None]:
+    """The node's outputs and, with `record`, the way back."""
+    op, arguments = node.op, operands(node, values)
+    states = carried if isinstance(op, Recurrent) and op.stateful else None
+    if states and node.name in states and len(arguments) < 3:
+        arguments = [*[*arguments, None][:2], *states[node.name]]
+    try:
+        results, pullback = _record(op, arguments) if record else (op.run(*arguments), None)
+    except InputError as error:
+        raise InputError(f"layer {node.layer!r}: {error}") from None
+    if states is not None:
+        states[node.name] = tuple(state.copy() for state in results[1:])
+    return results, pullback
+
+
+def _record(op: Op, inputs: list[Array]) -> tuple[tuple[Array, ...], Pullback]:
+    if isinstance(op, TRAINABLE):
+        return op.record(*inputs)
+    results, rule = op.run(*inputs), rule_for(op)
+    assert rule is not None
+
+    def pullback(grads: Grads, to_input: bool) -> tuple[Grads, dict[str, Array]]:
+        pairs = zip(rule(op, results[0], grads[0], *inputs), inputs, strict=False)
+        return [grad if grad is None else unbroadcast(grad, x.shape) for grad, x in pairs], {}
+
+    return results, pullback
+
+
+def describe(nodes: Sequence[Node]) -> str:
+    """The nodes' layers, for a message."""
+    kinds = {node.layer: node.op.kind for node in nodes}
+    return ", ".join(f"layer {layer!r} ({kind})" for layer, kind in kinds.items())

@@ -1,0 +1,179 @@
+"""A model's loss on some data, and its gradient."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from reference_engine.errors import InputError, ShapeError, TrainingError
+from reference_engine.feeds import cast_inputs, gather_inputs
+from reference_engine.graph import Graph
+from reference_engine.ops import Recurrent
+from reference_engine.shapes import BATCH, Array
+from reference_engine.training.backprop import Backprop, Carried, describe, is_trainable, run_node
+from reference_engine.training.logits import loss_input
+from reference_engine.training.losses import Loss
+
+_PIECE_ELEMENTS = 1 << 20  # in the largest value of the rows that are on the tape at one time
+_PIECE_ROWS = 64  # but never fewer rows than this, below which products are slow
+
+
+class Data(NamedTuple):
+    inputs: list[Array]
+    targets: list[Array]
+    piece: int  # how many rows to put on the tape at once
+
+    @property
+    def rows(self) -> int:
+        return len(self.inputs[0])
+
+    def take(self, rows: slice | Array) -> "Data":
+        return Data([x[rows] for x in self.inputs], [y[rows] for y in self.targets], self.piece)
+
+
+class Head(NamedTuple):
+    """One output, as its loss reads it."""
+
+    loss: Loss
+    value: str
+    mask: str | None
+    probabilities: bool
+
+    def score(self, values: Mapping[str, Array], target: Array) -> tuple[float, Array]:
+        """The loss over the real steps, and its gradient."""
+        output = values[self.value]
+        if self.mask is None or (real := values[self.mask]).all():
+            return self._score(output, target)
+        grad = np.zeros(output.shape, output.dtype)
+        if not real.any():
+            return 0.0, grad
+        loss, grad[real] = self._score(output[real], target[real])
+        return loss, grad
+
+    def _score(self, output: Array, target: Array) -> tuple[float, Array]:
+        if not self.probabilities:
+            return self.loss(output, target)
+        logits, slope = self.loss.to_logits(output)
+        loss, grad = self.loss(logits, target)
+        return loss, grad * slope
+
+
+def output_masks(graph: Graph) -> list[str | None]:
+    """For each output, the value that is true at its real steps, if it has one."""
+    masks = graph.metadata.get("output_masks") or [None] * len(graph.outputs)
+    if len(masks) != len(graph.outputs) or not all(m is None or m in graph.types for m in masks):
+        raise TrainingError(f"the model's record of its outputs' masks is damaged: {masks}")
+    return list(masks)
+
+
+def trained_ops(graph: Graph, frozen: Collection[str] | None) -> list[str]:
+    """The ops that training changes. Weights that it cannot train must be `frozen` by name."""
+    layers = list(dict.fromkeys(node.layer for node in graph.nodes))
+    if frozen is None:
+        frozen = graph.metadata.get("frozen_layers", ())
+    else:
+        frozen = [frozen] if isinstance(frozen, str) else frozen
+        if unknown := set(frozen) - {*layers, *(call.name for call in graph.layers)}:
+            raise TrainingError(f"cannot freeze {sorted(unknown)}: the layers are {layers}")
+    within = tuple(f"{name}/" for name in frozen)  # the layers of a nested model
+    fixed = {layer for layer in layers if f"{layer}/".startswith(within)}
+    weighted = [node for node in graph.nodes if node.op.param_count and node.layer not in fixed]
+    if stuck := [node for node in weighted if not is_trainable(node.op)]:
+        names = [layer for layer in layers if layer in fixed | {node.layer for node in stuck}]
+        raise TrainingError(
+            f"cannot train {describe(stuck)}; only SimpleRNN, LSTM, GRU, Dense and Embedding "
+            f"learn. To train the other layers, pass frozen={names}"
+        )
+    if not weighted:
+        raise TrainingError("the model has no weights to train")
+    return list(dict.fromkeys(node.name for node in weighted))
+
+
+class Objective:
+    """The sum, over the outputs, of each one's mean loss."""
+
+    def __init__(self, graph: Graph, losses: Sequence[Loss], trained: Collection[str]) -> None:
+        self.heads: list[Head] = []
+        for output, mask, loss in zip(graph.outputs, output_masks(graph), losses, strict=True):
+            if graph.types[output].kind != "float":
+                raise TrainingError(f"the output {output!r} is not a real number, so has no loss")
+            graph, value, probabilities = loss_input(graph, output, loss)
+            self.heads.append(Head(loss, value, mask, probabilities))
+        masks = [head.mask for head in self.heads]
+        self.backprop = Backprop(graph, trained, [head.value for head in self.heads], masks)
+        self.graph, self.parameters = self.backprop.graph, self.backprop.parameters
+        upstream = graph.upstream(masks)
+        self._mask_nodes = [n for n in self.graph.nodes if upstream.intersection(n.outputs)]
+        self.stateful = any(isinstance(op, Recurrent) and op.stateful for op in graph.ops.values())
+
+    def accept(self, x: Any, y: Any) -> Data:
+        """Check a user's inputs and targets."""
+        graph = self.graph
+        ends = [spec.name for spec in graph.inputs] + list(graph.outputs)
+        if any(graph.types[name].shape[:1] != (BATCH,) for name in ends):
+            raise TrainingError("training needs the batch as the first axis of inputs and outputs")
+        inputs = gather_inputs(graph, x)
+        if not all(array.size for array in inputs):
+            raise InputError(f"the input is empty: {[array.shape for array in inputs]}")
+        try:
+            types = graph.infer([array.shape for array in inputs])
+        except ShapeError as error:
+            raise InputError(f"the input does not fit: {error}") from None
+        shapes: dict[str, Any] = {name: value.shape for name, value in types.items()}
+        pairs = zip(self.heads, self._targets(y, len(inputs[0])), strict=True)
+        targets = [head.loss.accept(target, shapes[head.value]) for head, target in pairs]
+        return Data(inputs, targets, self._piece_rows(shapes, len(inputs[0])))
+
+    def _targets(self, y: Any, rows: int) -> list[Array]:
+        count = len(self.heads)
+        listed = isinstance(y, list | tuple) and len(y) == count
+        if count > 1 and not listed:
+            raise InputError(f"the model has {count} outputs, so needs a list of {count} targets")
+        wrapped = listed and (count > 1 or np.shape(y[0])[:1] == (rows,))
+        try:
+            arrays = [np.asarray(target) for target in (y if wrapped else [y])]
+            return [a if a.dtype.kind in "biuf" else a.astype(float) for a in arrays]
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the targets are not an array of numbers: {error}") from None
+
+    def _piece_rows(self, shapes: Mapping[str, tuple[int, ...]], rows: int) -> int:
+        if self.stateful or not self.graph.splits_by_rows:
+            return rows
+        sizes = [math.prod(shape) for shape in shapes.values()] + [
+            math.prod(shapes[str(node.inputs[0])][:2]) * node.op.units
+            for node in self.graph.nodes
+            if isinstance(node.op, Recurrent)
+        ]
+        return max(_PIECE_ROWS, _PIECE_ELEMENTS * rows // max(sizes))
+
+    def __call__(self, data: Data, carried: Carried | None = None) -> tuple[Array, Array]:
+        """Each output's loss and its number of real places; and `parameters.gradient` is replaced.
+
+        Many rows are taken in pieces, each weighted by its share of the real places.
+        """
+        self.parameters.gradient[:] = 0
+        pieces = [data.take(slice(i, i + data.piece)) for i in range(0, data.rows, data.piece)]
+        with np.errstate(all="ignore"):
+            counts = np.array([self._count(piece) for piece in pieces])
+            totals = counts.sum(axis=0)
+            shares = (counts / np.maximum(totals, 1)).tolist()
+            losses = [self._add(*pair, carried) for pair in zip(pieces, shares, strict=True)]
+        return np.sum(losses, axis=0), totals
+
+    def _count(self, data: Data) -> list[int]:
+        inputs = cast_inputs(self.graph, data.inputs)
+        values = {spec.name: x for spec, x in zip(self.graph.inputs, inputs, strict=True)}
+        for node in self._mask_nodes:
+            values.update(zip(node.outputs, run_node(node, values)[0], strict=True))
+        return [data.rows if h.mask is None else int(values[h.mask].sum()) for h in self.heads]
+
+    def _add(self, data: Data, shares: list[float], carried: Carried | None) -> list[float]:
+        values, tape = self.backprop.forward(cast_inputs(self.graph, data.inputs), carried)
+        losses, seeds = [], []
+        for head, target, share in zip(self.heads, data.targets, shares, strict=True):
+            loss, grad = head.score(values, target)
+            losses.append(loss * share)
+            seeds.append((head.value, grad if share == 1 else grad * share))
+        self.backprop.backward(tape, seeds)
+        return losses
