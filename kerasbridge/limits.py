@@ -3,7 +3,7 @@
 MIB = 2**20
 
 MAX_WEIGHT_BYTES = 64 * 2**30
-MAX_OBJECTS = 1_000_000  # groups and arrays in one file
+MAX_OBJECTS = 250_000  # groups and arrays in one file
 MAX_GROUP_DEPTH = 200
 MAX_SHARDS = 10_000
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:([.,])\d*)?|([.,])\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,'\u2019\s]\d{3})+(?:[.,]\d+)?")
-_DATE_OR_TIME = re.compile(r"\d+[-/.:]\d+")
+_DATE_OR_TIME = re.compile(r"\d+[-/:]\d+|\d+\.\d+\.\d")
 _MISSING = re.compile(r"[-+]?(?:nan?|inf|infinity)|n/a|<na>|null|none|missing|[-?.]+|#\S+[!?a]")
 
 

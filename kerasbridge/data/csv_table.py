@@ -34,9 +34,9 @@ def read_table(path: Path, widths: Collection[int], whole: bool) -> FileRows:
         start = _first_data_row(head, path)
         header, head = head[start - 1].cells if start else [], head[start:]
         data: Iterable[_Row] = itertools.chain(head, rows)
-        if delimiter == "," and 1 in widths and 2 not in widths and _is_one_column(header, head):
-            head, data = list(map(_rejoined, head)), map(_rejoined, data)
         try:
+            if delimiter == "," and _is_one_column(header, head, widths):
+                head, data = list(map(_rejoined, head)), map(_rejoined, data)
             columns = _columns(header, head)
             return _parse(data, columns, NumberReader(whole), delimiter)
         except BadCell as bad:
@@ -76,15 +76,19 @@ def _rows(text: IO[str], delimiter: str, path: Path) -> Iterator[_Row]:
 
 def _first_data_row(head: list[_Row], path: Path) -> int:
     """Data starts after the last row of names, so a faulty first row is reported, not skipped."""
-    clean = [all(map(is_number, filter(None, row.cells))) for row in head]
-    data_like = [_resembles_data(row.cells) for row in head]
-    if not any(data_like):
+    data_like = [index for index, row in enumerate(head) if _resembles_data(row.cells)]
+    if not data_like:
         raise ConversionError(
             f"{path} has no rows of numbers.\nInputs are .npy, .npz or CSV files."
         )
-    start = clean.index(True) if any(clean) else len(head) - data_like[::-1].index(True)
-    while start and data_like[start - 1]:
+    clean = [index for index in data_like if all(map(is_number, filter(None, head[index].cells)))]
+    start = clean[0] if clean else data_like[-1]
+    while start and (start - 1 in data_like or head[start - 1].cells == [""]):
         start -= 1
+    if start > 1 and _could_be_a_value(head[start - 1], head[start - 2]):
+        remedy = "If it is a value, correct it. If it is the header, remove the rows above it."
+        cell = Cell(head[start - 1].number, 1, head[start - 1].cells[0])
+        raise _located(BadCell(cell, "is not a number", remedy), [], path)
     return start
 
 
@@ -92,46 +96,60 @@ def _resembles_data(cells: list[str]) -> bool:
     return any(map(resembles_data, cells)) or (len(cells) == 1 and cells[0][:1].isdigit())
 
 
-def _is_one_column(header: list[str], head: list[_Row]) -> bool:
-    """Whether the commas are decimal marks, and not what follows an index that counts up."""
-    if len(header) > 1 or not any(len(row.cells) == 2 and row.cells[1] for row in head):
+def _could_be_a_value(header: _Row, above: _Row) -> bool:
+    """In one column, a header under a title looks like a bad first value under a header."""
+    if len(header.cells) > 1 or len(above.cells) > 1 or above.number + 1 < header.number:
+        return False
+    name_above = re.fullmatch(r"\w+", above.cells[0]) is not None
+    return name_above or (bool(above.cells[0]) and any(map(is_number, header.cells[0].split())))
+
+
+def _is_one_column(header: list[str], head: list[_Row], widths: Collection[int]) -> bool:
+    """Whether the commas are decimal marks, and not what follows an index or another value."""
+    split = [row for row in head if len(row.cells) == 2 and row.cells[1]]
+    if 1 not in widths or len(header) > 1 or not split:
         return False
     if any(len(row.cells) > 2 or "." in "".join(row.cells) for row in head):
         return False
+    if 2 in widths and header:
+        remedy = "Name both columns in the header, or write decimals with a point."
+        cell = Cell(split[0].number, 1, ",".join(split[0].cells))
+        raise BadCell(cell, "could be one number or two", remedy)
     starts = [int(row.cells[0]) for row in head if re.fullmatch(r"\d{1,18}", row.cells[0])]
-    counts_up = len(starts) == len(head) > 1 and set(np.diff(starts)) == {1}
-    return bool(header) or not counts_up
+    strides = set(np.diff(starts))
+    is_index = len(starts) == len(head) and len(strides) == 1 and min(strides) > 0
+    return 2 not in widths and (bool(header) or not is_index)
 
 
 def _rejoined(row: _Row) -> _Row:
     return _Row(row.number, [",".join(row.cells)])
 
 
-def _columns(header: list[str], head: list[_Row]) -> range:
-    """The columns in use, without the empty ones that spreadsheets leave on either side."""
+def _columns(header: list[str], head: list[_Row]) -> list[int]:
+    """The columns in use, without the wholly empty ones that spreadsheets leave."""
     first = head[0]
     rows = [row.cells for row in head] + [header] * (len(header) == len(first.cells))
-    used = [index for cells in rows for index, cell in enumerate(cells) if cell]
-    columns = range(min(used), min(max(used) + 1, len(first.cells)))
+    used = {index for cells in rows for index, cell in enumerate(cells) if cell}
+    columns = sorted(index for index in used if index < len(first.cells)) or [0]
     unnamed = len(header) == len(first.cells) > 1 and header[0] in ("", "Unnamed: 0")
     if unnamed and first.cells[0] and all(header[1:]):
         raise _index_column(Cell(first.number, 1, first.cells[0]))
-    if not header:
+    if not header and len(head) > 1:
         _check_numbered_header(head, columns)
     return columns
 
 
-def _check_numbered_header(head: list[_Row], columns: range) -> None:
+def _check_numbered_header(head: list[_Row], columns: list[int]) -> None:
     """pandas names columns 0, 1, 2, ... Among whole numbers, `0` or `0,1` is more likely data."""
     number, cells = head[0]
-    names = cells[1:] if cells[0] == "" and columns.start == 0 else cells[columns.start :]
-    if len(head) == 1 or names != [str(index) for index in range(len(names))]:
+    names = list(filter(None, cells))
+    if not names or names != [str(index) for index in range(len(names))]:
         return
-    if len(names) < len(columns):
+    if not cells[0] and head[1].cells[0]:
         raise _index_column(Cell(head[1].number, 1, head[1].cells[0]))
     if len(names) > 2 or any(re.search("[.,]", "".join(row.cells)) for row in head):
         raise BadCell(
-            Cell(number, columns.start + 1, "0"),
+            Cell(number, columns[0] + 1, "0"),
             "starts a row that counts from 0, which could be data or a header of column numbers",
             "If it is a header, remove it. If it is data, put a row of names above it.",
         )
@@ -142,11 +160,13 @@ def _index_column(cell: Cell) -> BadCell:
     return BadCell(cell, "is in a column without a name, as a row index is", remedy)
 
 
-def _parse(rows: Iterable[_Row], columns: range, numbers: NumberReader, delimiter: str) -> FileRows:
+def _parse(
+    rows: Iterable[_Row], columns: list[int], numbers: NumberReader, delimiter: str
+) -> FileRows:
     with ExitStack() as on_failure:
         file, count = on_failure.enter_context(tempfile.TemporaryFile()), 0
         for number, cells in rows:
-            if len(cells) != len(columns) or columns.start:
+            if not len(cells) == len(columns) == columns[-1] + 1:
                 cells = _fitted(number, cells, columns)
             file.write(array("d", [numbers.read(number, c + 1, cells[c]) for c in columns]))
             count += 1
@@ -156,15 +176,16 @@ def _parse(rows: Iterable[_Row], columns: range, numbers: NumberReader, delimite
         return FileRows(file, np.dtype(np.float64), (count, len(columns)))
 
 
-def _fitted(number: int, cells: list[str], columns: range) -> list[str]:
+def _fitted(number: int, cells: list[str], columns: list[int]) -> list[str]:
+    used = set(columns)
     for index, text in enumerate(cells):
-        if text and index not in columns:
+        if text and index not in used:
             raise BadCell(
                 Cell(number, index + 1, text),
                 f"lies outside the {len(columns)} column(s) of the first row of numbers",
                 "Give every row the same columns; pad sequences as they were padded in training.",
             )
-    return cells + [""] * (columns.stop - len(cells))
+    return cells + [""] * (columns[-1] + 1 - len(cells))
 
 
 def _located(bad: BadCell, header: list[str], path: Path) -> ConversionError:

@@ -29,6 +29,7 @@ def read(tmp_path):
         "sep=|\n.5|\N{MINUS SIGN}2\n+3|0.04\n",
         '"a, b","c\nd"\n"0,5","-2"\n"3","0,04"\n',
         "Sales, 2024\n\nin tonnes; net\na,b\n\n0.5,-2\n,\n  \n3,0.04\n\n",
+        "a,,b\n0.5,,-2\n3,,0.04\n",
         ",a,b,\n,0.5,-2,\n,3,0.04,\n",
         "t-1 , t\n 0.5 , -2\n3, 0.04\n",
         "# a b\n5.0e-01  -2.0e+00\n3.0e+00   4.0e-02 \n",
@@ -42,8 +43,9 @@ def test_spellings_of_one_table(read, text):
 @pytest.mark.parametrize(
     "text", ["v\n1,234\n2\n-0,5\n", "1,234\n2\n-0,5\n", 'v\n"1,234"\n\n2\n"-0,5"', "1.234\n2\n-.5"]
 )
-def test_one_column_with_either_decimal_mark(read, text):
-    assert read(text, sequence(3, 1)) == [[[1.234], [2], [-0.5]]]
+@pytest.mark.parametrize("title", ["", "Daily load\n", 'Load\n""\n'])
+def test_one_column_with_either_decimal_mark(read, title, text):
+    assert read(title * text.startswith("v") + text, sequence(3, 1)) == [[[1.234], [2], [-0.5]]]
 
 
 @pytest.mark.parametrize(
@@ -57,6 +59,9 @@ def test_one_column_with_either_decimal_mark(read, text):
         ("1,x\n3,4\n", 2, "row 1, column 2.*not a number"),
         ("v\nN/A\n3\n", 1, "row 2, column 1.*not a number"),
         ("v\n1O\n3\n", 1, "row 2, column 1.*not a number"),
+        ("v\noops\n3\n", 1, "row 2, column 1.*not a number"),
+        ("my value\nabout 2\n3\n", 1, "row 2, column 1.*not a number"),
+        ('""\n', 1, "no rows"),
         ("nan,nan\n3,4\n", 2, "row 1, column 1.*not a number"),
         ("1\n1_0\n", 1, "row 2.*not a number"),
         ("1\n1e999\n", 1, "too large"),
@@ -110,6 +115,8 @@ def test_rows_become_steps_and_samples(read, text, spec, window, expected):
         ("1\n2\n3\n", sequence(2, 1), None, "no multiple(?s:.*)--window 2.*--window 3"),
         ("1\n2\n3\n4\n", flat(2), None, "--window 2"),
         ("1\n2\n", tokens(None), None, "row of its own"),
+        ("v\n0,5\n0,7\n", sequence(2, 1), None, "row 2.*one number or two"),
+        ("1990,5\n1995,7\n2000,6\n", sequence(3, 1), None, "2 column"),
         ("1,2,3\n", tokens(2), None, "3 column"),
         ("1,2.5\n", tokens(2), None, "column 2.*whole number"),
         ("1,2,3\n", sequence(5, 2), None, "10 with a sample.*2 with a step"),
