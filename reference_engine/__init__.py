@@ -17,6 +17,7 @@ from reference_engine.errors import (
 from reference_engine.model import Model, load
 from reference_engine.ops import GRU, LSTM, Dense, Embedding, SimpleRNN
 from reference_engine.sequential import Sequential
+from reference_engine.threads import set_threads
 from reference_engine.training import SGD, Adam, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
 
 __all__ = [
@@ -48,4 +49,5 @@ __all__ = [
     "TrainingError",
     "WeightError",
     "load",
+    "set_threads",
 ]
