@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from reference_engine.backends import Kernel
 from reference_engine.graph import Node
 from reference_engine.ops import Op
 from reference_engine.ops.linear import Attention
@@ -11,7 +12,6 @@ from reference_engine.ops.recurrent import Recurrent
 from reference_engine.ops.reduce import Cumsum, Reduce
 from reference_engine.ops.shape import Pad, Positions, Slice
 from reference_engine.ops.windows import Conv, Pool, Sliding
-from reference_engine.plan import Kernel
 from reference_engine.shapes import Array, Dim, TensorType, dtype_of, fixed, with_dim
 
 Memory = dict[str, Array]
@@ -31,6 +31,10 @@ class Carrier:
     def step(self, kernel: Kernel, memory: Memory, *inputs: Array) -> Result:
         """The outputs for a chunk, which may be empty, and the next memory."""
         raise NotImplementedError
+
+    def growing_axis(self, part: str) -> int | None:
+        """The axis along which this part of the memory may change its size."""
+        return self.axis if part in ("steps", "key", "value") else None
 
     def filled(self, x: TensorType, steps: Dim, value: float = 0) -> Array:
         shape = [fixed(dim, "a streamed value") for dim in with_dim(x.shape, self.axis, steps)]

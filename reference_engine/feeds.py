@@ -1,13 +1,46 @@
 """Checks on the data that callers pass in. Nothing is ever reshaped to fit."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, TypeVar
 
 import numpy as np
+from numpy import ndarray
 
-from reference_engine.errors import InputError
+from reference_engine.errors import InputError, ShapeError
 from reference_engine.graph import Graph, Input
-from reference_engine.shapes import BATCH, Array, dtype_of
+from reference_engine.memo import remember
+from reference_engine.shapes import BATCH, Array, Shape, TensorType, dtype_of
+
+T = TypeVar("T")
+
+
+class Feeds(Generic[T]):
+    """`gather_inputs`, then `prepare` on the shapes.
+
+    Both depend on nothing but shapes and dtypes, so arrays like earlier ones cost one look-up.
+    """
+
+    def __init__(self, graph: Graph, prepare: Callable[[list[Shape]], T]) -> None:
+        self._graph, self._prepare = graph, prepare
+        self._seen: dict[Any, tuple[bool, T]] = {}
+
+    def accept(self, x: Any) -> tuple[list[Array], bool, T]:
+        """The arrays, whether they need `cast_inputs`, and what was prepared for their shapes."""
+        if type(x) is ndarray and (seen := self._seen.get(((x.shape, x.dtype),))):
+            return [x], seen[0], seen[1]
+        plain = type(x) is list and all(type(array) is ndarray for array in x)
+        if plain and (seen := self._seen.get(_signature(x))):
+            return x, seen[0], seen[1]
+        graph, arrays = self._graph, gather_inputs(self._graph, x)
+        if not (seen := self._seen.get(key := _signature(arrays))):
+            pairs = zip(graph.inputs, arrays, strict=True)
+            foreign = any(array.dtype != dtype_of(spec.kind, graph.dtype) for spec, array in pairs)
+            seen = remember(self._seen, key, (foreign, self._prepare([a.shape for a in arrays])))
+        return arrays, *seen
+
+
+def _signature(arrays: list[Array]) -> tuple[Any, ...]:
+    return tuple([(array.shape, array.dtype) for array in arrays])
 
 
 def gather_inputs(graph: Graph, x: Any) -> list[Array]:
@@ -34,6 +67,19 @@ def gather_inputs(graph: Graph, x: Any) -> list[Array]:
     if len(set(rows.values())) > 1:
         raise InputError(f"the inputs differ in their number of rows: {rows}")
     return arrays
+
+
+def fitting_types(graph: Graph, shapes: list[Shape]) -> dict[str, TensorType]:
+    """The type of every value, if the inputs' sizes fit the layers and each other."""
+    specs = list(zip(graph.inputs, shapes, strict=True))
+    try:
+        for spec, shape in specs:
+            if any(n == 0 and dim != BATCH for n, dim in zip(shape, spec.shape, strict=True)):
+                raise ShapeError(f"{spec.name!r} is empty")
+        return graph.infer(shapes)
+    except ShapeError as error:
+        given = ", ".join(f"{s.name!r} {shape}, accepting {s.shape}" for s, shape in specs)
+        raise InputError(f"the input does not fit ({given}): {error}") from None
 
 
 def _checked(spec: Input, value: Any) -> Array:

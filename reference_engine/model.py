@@ -3,42 +3,44 @@
 import math
 import os
 import threading
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any
 
 import numpy as np
 
-from reference_engine.errors import ConfigError, InputError, ShapeError
-from reference_engine.feeds import cast_inputs, gather_inputs
+from reference_engine.backends import Backend, Kernel, check_backend, compiled_kernels
+from reference_engine.errors import InputError
+from reference_engine.feeds import Feeds, cast_inputs, fitting_types
 from reference_engine.file import read_graph, write_graph
 from reference_engine.graph import Graph, Node
 from reference_engine.ops import Recurrent
 from reference_engine.ops.base import Precision
-from reference_engine.plan import Hook, Kernel, Plan
-from reference_engine.shapes import BATCH, Array
+from reference_engine.plan import Hook, Plan, steps_of
+from reference_engine.shapes import Array, Shape
+from reference_engine.stream_plan import StreamPlan
 from reference_engine.streaming import State, Streamer
 from reference_engine.summary import summarise
 from reference_engine.training import Trainable
 
-Backend = Literal["auto", "numpy", "fast"]
 _PIECE_ELEMENTS = 1 << 22  # in the largest value of one piece of a batch
+# Each piece runs the whole time loop, so a recurrent model's pieces may be larger to get more rows.
+_RECURRENT_ROWS, _RECURRENT_ELEMENTS = 128, 1 << 25
 
 
 class Model(Trainable):
     def __init__(
         self, graph: Graph, backend: Backend = "auto", dtype: Precision | None = None
     ) -> None:
-        if backend not in get_args(Backend):
-            raise ConfigError(f"backend must be one of {get_args(Backend)}, not {backend!r}")
+        check_backend(backend)
         self.graph = graph.astype(dtype or graph.dtype)
         self.backend = backend
         self._carried: dict[str, tuple[Array, ...]] = {}  # by op, in a stateful model
         self._lock = threading.Lock()
 
     def __getstate__(self) -> dict[str, Any]:
-        transient = ("_lock", "_plan", "_streamer", "_piece_rows")
+        transient = ("_lock", "_plan", "_feeds", "_streamer", "_stream_plan")
         return {key: value for key, value in vars(self).items() if key not in transient}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -46,15 +48,19 @@ class Model(Trainable):
 
     @cached_property
     def _plan(self) -> Plan:
-        return Plan(self.graph)
+        return Plan(self.graph, steps_of(self.graph, compiled_kernels(self.graph, self.backend)))
+
+    @cached_property
+    def _feeds(self) -> Feeds[int]:
+        return Feeds(self.graph, partial(_rows_per_piece, self.graph))
 
     @cached_property
     def _streamer(self) -> Streamer:
         return Streamer(self.graph)
 
     @cached_property
-    def _piece_rows(self) -> dict[Any, int]:
-        return {}
+    def _stream_plan(self) -> StreamPlan:
+        return StreamPlan(self._streamer, self._plan.steps)
 
     @cached_property
     def _stateful_nodes(self) -> list[Node]:
@@ -78,21 +84,20 @@ class Model(Trainable):
         Large batches run in bounded pieces. Only a stateful model keeps anything between calls:
         as in Keras, row `i` of each batch continues row `i` of the batch before.
         """
-        inputs = gather_inputs(self.graph, x)
-        rows = self._rows_per_piece(inputs)
-        if not self._stateful_nodes:
-            return self._unwrap(self._run_pieces(inputs, batch_size or rows, {}), inputs)
-        rows = batch_size or self.stateful_batch or len(inputs[0])
-        if len(inputs[0]) > rows and len(inputs[0]) % rows:
-            raise InputError(
-                f"this stateful model carries its state across batches of {rows} rows, and "
-                f"{len(inputs[0])} rows are no multiple of that; for independent rows, use stream"
+        inputs, foreign, rows = self._feeds.accept(x)
+        if batch_size is not None and (
+            not isinstance(batch_size, int | np.integer) or batch_size < 1
+        ):
+            raise InputError(f"batch_size must be a whole number of at least 1, not {batch_size!r}")
+        if self._stateful_nodes:
+            outputs = self._run_stateful(
+                inputs, batch_size or self.stateful_batch or len(inputs[0])
             )
-        with self._lock:
-            carried = dict(self._carried)
-            outputs = self._run_pieces(inputs, rows, self._carrying(carried))
-            self._carried = carried
-        return self._unwrap(outputs, inputs)
+        elif foreign or batch_size or rows:
+            outputs = self._run_pieces(inputs, batch_size or rows, {})
+        else:
+            outputs = self._plan.run(inputs)
+        return outputs[0] if len(outputs) == 1 else list(outputs)
 
     def reset_states(self) -> None:
         self._carried = {}
@@ -103,10 +108,7 @@ class Model(Trainable):
 
     def stream(self, chunk: Any, state: Mapping[str, Array]) -> tuple[Any, State]:
         """The outputs for the next steps, and the state after them. `state` is left unchanged."""
-        streamer = self._streamer
-        inputs = cast_inputs(self.graph, gather_inputs(self.graph, chunk))
-        outputs, state = streamer.run(self._plan, inputs, state)
-        return outputs[0] if len(outputs) == 1 else outputs, state
+        return self._stream_plan.run(chunk, state)
 
     def trace(
         self,
@@ -119,9 +121,7 @@ class Model(Trainable):
         Nodes read `substitutes` in place of the values so named, which isolates their own error.
         Stateful layers start from zero, or from `carried`, which is then updated.
         """
-        inputs = gather_inputs(self.graph, x)
-        self._rows_per_piece(inputs)
-        inputs = cast_inputs(self.graph, inputs)
+        inputs = cast_inputs(self.graph, self._feeds.accept(x)[0])
         values = {spec.name: array for spec, array in zip(self.graph.inputs, inputs, strict=True)}
         inner = self._carrying({} if carried is None else carried)
 
@@ -149,36 +149,29 @@ class Model(Trainable):
     def save(self, path: str | os.PathLike[str]) -> None:
         write_graph(self.graph, Path(path))
 
-    def _rows_per_piece(self, inputs: list[Array]) -> int:
-        """Check that the inputs' sizes fit together, and bound the memory of a piece."""
-        shapes = tuple(array.shape for array in inputs)
-        if (rows := self._piece_rows.get(shapes)) is not None:
-            return rows
-        specs = list(zip(self.graph.inputs, shapes, strict=True))
-        try:
-            for spec, shape in specs:
-                if any(n == 0 and dim != BATCH for n, dim in zip(shape, spec.shape, strict=True)):
-                    raise ShapeError(f"{spec.name!r} is empty")
-            types = self.graph.infer(shapes)
-        except ShapeError as error:
-            given = ", ".join(f"{s.name!r} {shape}, accepting {s.shape}" for s, shape in specs)
-            raise InputError(f"the input does not fit ({given}): {error}") from None
-        largest = max(math.prod(value.shape) for value in types.values())  # type: ignore[arg-type]
-        rows = max(1, _PIECE_ELEMENTS * len(inputs[0]) // max(largest, 1))
-        if len(self._piece_rows) >= 1024:
-            self._piece_rows.clear()
-        self._piece_rows[shapes] = rows
-        return rows
-
-    def _run_pieces(self, inputs: list[Array], rows: int, hooks: dict[str, Hook]) -> list[Array]:
-        if not self.graph.splits_by_rows or len(inputs[0]) <= rows:
+    def _run_pieces(
+        self, inputs: list[Array], rows: int, hooks: dict[str, Hook]
+    ) -> Sequence[Array]:
+        if not rows or not self.graph.splits_by_rows or len(inputs[0]) <= rows:
             return self._plan.run(cast_inputs(self.graph, inputs), hooks)
         total, outputs = len(inputs[0]), list[Array]()
-        for piece in _slices(total, rows):
+        for piece in (slice(start, start + rows) for start in range(0, total, rows)):
             results = self._plan.run(cast_inputs(self.graph, [x[piece] for x in inputs]), hooks)
             outputs = outputs or [np.empty((total, *y.shape[1:]), y.dtype) for y in results]
             for whole, part in zip(outputs, results, strict=True):
                 whole[piece] = part
+        return outputs
+
+    def _run_stateful(self, inputs: list[Array], rows: int) -> Sequence[Array]:
+        if len(inputs[0]) > rows and len(inputs[0]) % rows:
+            raise InputError(
+                f"this stateful model carries its state across batches of {rows} rows, and "
+                f"{len(inputs[0])} rows are no multiple of that; for independent rows, use stream"
+            )
+        with self._lock:
+            carried = dict(self._carried)
+            outputs = self._run_pieces(inputs, rows, self._carrying(carried))
+            self._carried = carried
         return outputs
 
     def _carrying(self, carried: dict[str, tuple[Array, ...]]) -> dict[str, Hook]:
@@ -197,20 +190,17 @@ class Model(Trainable):
 
         return {node.outputs[0]: carry for node in self._stateful_nodes}
 
-    @staticmethod
-    def _unwrap(outputs: list[Array], inputs: list[Array]) -> Any:
-        """Outputs that the caller owns: none is a weight, an input or another output."""
-        owned: list[Array] = []
-        for y in map(np.asarray, outputs):
-            shared = not y.flags.writeable or any(np.may_share_memory(y, a) for a in inputs + owned)
-            owned.append(np.array(y, order="C", copy=True if shared else None))
-        return owned[0] if len(owned) == 1 else owned
 
-
-def _slices(total: int, size: int) -> Iterator[slice]:
-    if size < 1:
-        raise InputError(f"batch_size must be at least 1, not {size}")
-    return (slice(start, start + size) for start in range(0, total, size))
+def _rows_per_piece(graph: Graph, shapes: list[Shape]) -> int:
+    """Check that the inputs' sizes fit, and bound the memory of a piece; 0 if all rows fit one."""
+    types: Any = fitting_types(graph, shapes)
+    if not graph.splits_by_rows or not (total := types[graph.inputs[0].name].shape[0]):
+        return 0
+    each = max(math.prod(value.shape) for value in types.values()) / total
+    rows = max(1, _PIECE_ELEMENTS // each)
+    if any(isinstance(op, Recurrent) for op in graph.ops.values()):
+        rows = max(rows, min(_RECURRENT_ROWS, _RECURRENT_ELEMENTS // each))
+    return math.ceil(total / math.ceil(total / rows)) if rows < total else 0
 
 
 def load(

@@ -1,6 +1,6 @@
-"""Feeding a causal graph its steps in chunks, with the result of a single pass."""
+"""What a causal graph must remember, so that chunks of steps give the result of a single pass."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,7 +9,6 @@ from reference_engine.errors import ShapeError, StreamError
 from reference_engine.graph import Graph, Node, keeps_apart, operands
 from reference_engine.ops.linear import Attention
 from reference_engine.ops.shape import Reshape
-from reference_engine.plan import Kernel, Plan
 from reference_engine.shapes import (
     BATCH,
     STEPS,
@@ -85,30 +84,11 @@ class Streamer:
         }
 
     def initial_state(self, rows: int) -> State:
-        memories = self._memories(rows)
+        if not isinstance(rows, int | np.integer) or rows < 1:
+            raise StreamError(f"batch_size must be a whole number of at least 1, not {rows!r}")
+        memories = self._memories(int(rows))
         state = {f"{key}/{part}": memories[key][part] for key in memories for part in memories[key]}
         return state | {"rows": np.array(rows)}
-
-    def run(
-        self, plan: Plan, inputs: list[Array], state: Mapping[str, Array]
-    ) -> tuple[list[Array], State]:
-        expected = {f"{key}/{part}" for key, parts in self.parts.items() for part in parts}
-        if not isinstance(state, Mapping) or state.keys() != expected | {"rows"}:
-            raise StreamError("the state is not this model's: start from model.initial_state()")
-        for shape, x in zip(self.shapes, inputs, strict=True):
-            if BATCH in shape and (rows := x.shape[shape.index(BATCH)]) != state["rows"]:
-                raise StreamError(f"the chunk has {rows} rows, but the state {state['rows']}")
-        after = dict(state)
-
-        def carry(node: Node, kernel: Kernel, arguments: list[Array]) -> tuple[Array, ...]:
-            key = node.outputs[0]
-            memory = {part: state[f"{key}/{part}"] for part in self.parts[key]}
-            outputs, memory = self.carriers[key][1].step(kernel, memory, *arguments)
-            after.update((f"{key}/{part}", value) for part, value in memory.items())
-            return outputs
-
-        # Copies, because an output may be the very array that the state holds.
-        return [np.array(y) for y in plan.run(inputs, dict.fromkeys(self.carriers, carry))], after
 
 
 def _streamed_shapes(graph: Graph) -> list[Shape]:

@@ -58,15 +58,18 @@ class Window(NamedTuple):
             raise ShapeError(f"a window of {self.spans} is larger than the sizes {space}")
         return tuple(result)
 
+    def pad(self, x: Array, fill: float = 0) -> Array:
+        pads = self.pads(x.shape[1:-1])
+        if not any(map(any, pads)):
+            return x
+        sizes = list(zip(x.shape[1:-1], pads, strict=True))
+        padded = np.full((len(x), *(n + sum(pad) for n, pad in sizes), x.shape[-1]), fill, x.dtype)
+        padded[:, *(slice(pad[0], pad[0] + n) for n, pad in sizes)] = x
+        return padded
+
     def view(self, x: Array, fill: float = 0) -> Array:
         """Every window of `x`, as (batch, *positions, *size, channels)."""
-        pads = self.pads(x.shape[1:-1])
-        if any(map(any, pads)):
-            sizes = list(zip(x.shape[1:-1], pads, strict=True))
-            shape = (len(x), *(n + sum(pad) for n, pad in sizes), x.shape[-1])
-            padded = np.full(shape, fill, x.dtype)
-            padded[:, *(slice(pad[0], pad[0] + n) for n, pad in sizes)] = x
-            x = padded
+        x = self.pad(x, fill)
         axes = list(zip(x.shape[1:-1], self.spans, self.strides, strict=True))
         positions = [max((n - span) // stride + 1, 0) for n, span, stride in axes]
         between = np.multiply(x.strides[1:-1], self.strides)

@@ -1,0 +1,102 @@
+"""Compiling with Numba: once, only what is asked for, and cached on disk.
+
+There are two kinds of code. A *kernel* is ordinary Numba, called from Python, and does the
+bookkeeping. A *routine* is SIMD code that a kernel calls by address, so that the matrix product is
+compiled once for all layers and a new activation costs only its own few instructions.
+"""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from pickle import UnpicklingError
+from types import FunctionType
+from typing import Any, get_type_hints
+
+import numba
+from numba import types
+from numba.core import cgutils
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import intrinsic
+
+from reference_engine.fast.emit import Word
+from reference_engine.fast.native import OPTIONS, ArrayArgument, annotated_types, record_type
+from reference_engine.fast.target import PROCESSOR
+
+_WRITERS: dict[str, tuple[Callable[..., None], tuple[Any, ...]]] = {}
+_ROUTINES: dict[str, Any] = {}  # machine code lives as long as its Python object
+
+
+@cache
+def kernel(
+    function: Callable[..., Any],
+) -> Callable[..., Any]:
+    """The compiled function. For a pointer it takes an array, on trust, or None."""
+    arguments = tuple(
+        ArrayArgument(kind.dtype) if isinstance(kind, types.CPointer) else kind
+        for kind in annotated_types(function)
+    )
+    named = _renamed(function, _fingerprint(function))
+    # Bypassing the dispatcher saves about half of the cost of a call.
+    return _cached(numba.njit, arguments, named, nogil=True).get_overload(arguments)
+
+
+def routine(write: Callable[..., None], *settings: Any) -> int:
+    """The address of the code that `write(arguments, *settings)` writes."""
+    name = _fingerprint(write, *settings)
+
+    def entry(arguments: Any) -> None:
+        _written(name, arguments)
+
+    with global_compiler_lock:
+        if name not in _ROUTINES:
+            _WRITERS[name] = write, settings
+            signature = types.void(types.CPointer(record_type(_argument_class(write))))
+            _ROUTINES[name] = _cached(numba.cfunc, signature, _renamed(entry, name))
+    return _ROUTINES[name].address
+
+
+def _argument_class(write: Callable[..., None]) -> Any:
+    return next(iter(get_type_hints(write).values()))
+
+
+@intrinsic(prefer_literal=True)
+def _written(typing_context: Any, name: Any, arguments: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        write, settings = _WRITERS[name.literal_value]
+        fields = cgutils.unpack_tuple(builder, builder.load(values[1]))
+        write(_argument_class(write)(*(Word(builder, field) for field in fields)), *settings)
+
+    return types.void(name, arguments), generate
+
+
+def _cached(decorator: Any, signature: Any, function: Any, **options: Any) -> Any:
+    try:
+        return decorator(signature, cache=True, **OPTIONS, **options)(function)
+    except (RuntimeError, OSError, EOFError, UnpicklingError):
+        # No folder is writable, the disk is full or the cache is damaged: compile in memory.
+        return decorator(signature, **OPTIONS, **options)(function)
+
+
+def _fingerprint(function: Callable[..., Any], *settings: Any) -> str:
+    """A name that changes with anything that the machine code depends on.
+
+    Numba itself notices edits to a function's own file only. A name for each variant also gives
+    each its own cache files, so processes that compile at the same time cannot mix them up.
+    """
+    named = [getattr(setting, "__name__", setting) for setting in settings]
+    facts = repr((function.__module__, named, PROCESSOR, numba.__version__, _sources()))
+    return f"{function.__name__}_{hashlib.sha256(facts.encode()).hexdigest()[:20]}"
+
+
+@cache
+def _sources() -> str:
+    here = Path(__file__).parent
+    paths = [*sorted(here.glob("*.py")), here.parent / "cells.py", here.parent / "activations.py"]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _renamed(function: Any, name: str) -> FunctionType:
+    copy = FunctionType(function.__code__, function.__globals__, name, None, function.__closure__)
+    copy.__qualname__ = name
+    return copy

@@ -1,0 +1,106 @@
+"""Dense, Conv and max pooling: packing their weights, dividing their work and calling the loop."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ascontiguousarray, empty
+
+from reference_engine import threads
+from reference_engine.activations import LINEAR
+from reference_engine.fast import compiler
+from reference_engine.fast.native import FLOAT, Pinned
+from reference_engine.fast.product import multiply, pack
+from reference_engine.fast.slide import BLOCK, Slide, activate, memory_size, per_channel, slide
+from reference_engine.fast.target import LANES, vectors
+from reference_engine.fast.team import Team, run_together, useful_threads
+from reference_engine.fast.vector import ACTIVATIONS
+from reference_engine.memo import remember
+from reference_engine.ops import Conv, Dense, Pool
+from reference_engine.ops.windows import Window
+from reference_engine.shapes import Array, TensorType
+
+Feedforward = Dense | Conv | Pool
+_TASK_FILTERS = 16 * LANES  # so that a block of sums stays in the cache
+_TASKS_A_THREAD = 16  # enough to even out a helper's late start
+
+
+def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
+    compiled, activation = compiler.kernel(slide), getattr(op, "activation", LINEAR)
+    window = None if isinstance(op, Dense) else op.window
+    fill = -np.inf if isinstance(op, Pool) else 0
+    afterwards = activation.name not in ACTIVATIONS and np.errstate(all="ignore")(
+        activation.function
+    )
+
+    def run(x: Array) -> tuple[Array, ...]:
+        weights, key = op.weights, (x.shape, threads.limit)
+        job, size, shape = weights.cache.get(key) or _prepare(op, weights, *key)
+        x, y = ascontiguousarray(window.pad(x, fill) if window else x, FLOAT), empty(shape, FLOAT)
+        run_together(compiled, job, (np.zeros(size, FLOAT), x, y))
+        return (afterwards(y) if afterwards else y,)
+
+    return run
+
+
+def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
+    """All that a call on inputs of this shape needs: job, size of memory, shape of the output."""
+    y_shape: Any = op.infer(TensorType(shape))[0].shape
+    rows, filters = math.prod(y_shape[:-1]), y_shape[-1]
+    apart = isinstance(op, Pool) or (isinstance(op, Conv) and op.groups > 1)
+    if isinstance(op, Dense):
+        starts, columns, sample_size = np.zeros(1), np.arange(op.input_dim), op.input_dim
+    else:
+        starts, columns, sample_size = _offsets(op.window, shape, 1 if apart else op.channels)
+    packed = weights.cache.get("packed")
+    if packed is None or isinstance(op, Pool):
+        packed = remember(weights.cache, "packed", _pack(op, weights, filters))
+    padded = vectors(filters) * LANES
+    # A single row is bound by loading its weights, and each result costs as much as 16 terms.
+    count = useful_threads(max(rows, 3) * (len(columns) * (1 + 3 * apart) + 16) * padded, limit)
+    task_rows = BLOCK * max(1, math.ceil(rows / (BLOCK * _TASKS_A_THREAD * count)))
+    task_filters = padded if apart else min(padded, _TASK_FILTERS)
+    if not apart and rows <= BLOCK:
+        task_filters = min(task_filters, math.ceil(padded / LANES / count) * LANES)
+    tasks = max(1, math.ceil(rows / task_rows)) * math.ceil(filters / task_filters)
+    activation = getattr(op, "activation", LINEAR)
+    combine = (per_channel, isinstance(op, Pool)) if apart else (multiply,)
+    job = Slide(
+        team=Team(min(count, tasks), 1, tasks),
+        combine=compiler.routine(*combine),
+        finish=compiler.routine(activate, activation if activation.name in ACTIVATIONS else LINEAR),
+        counting=np.arange(BLOCK, dtype=np.int64),
+        rows=rows,
+        positions=len(starts),
+        starts=starts.astype(np.int64),
+        sample_size=sample_size,
+        columns=columns.astype(np.int64),
+        depth=len(columns),
+        packed=packed,
+        filters=filters,
+        task_rows=task_rows,
+        task_filters=task_filters,
+    )
+    return remember(weights.cache, (shape, limit), (Pinned(job), memory_size(job), y_shape))
+
+
+def _pack(op: Feedforward, weights: Any, filters: int) -> Array:
+    if isinstance(op, Pool):
+        matrix, bias = np.zeros((math.prod(op.size), filters)), np.full(filters, -np.inf)
+    else:
+        matrix, bias = weights["kernel"].reshape(-1, filters), weights["bias"].ravel()
+    return pack(matrix, bias, np.arange(filters))
+
+
+def _offsets(window: Window, shape: tuple[int, ...], depth: int) -> tuple[Array, Array, int]:
+    """In a padded sample: where each window starts, its elements from there, and the size."""
+    space = [n + sum(pad) for n, pad in zip(shape[1:-1], window.pads(shape[1:-1]), strict=True)]
+    pitches = np.cumprod([shape[-1], *space[:0:-1]])[::-1]
+
+    def grid(counts: Any, steps: tuple[int, ...]) -> Array:
+        return (pitches * steps) @ np.indices(counts).reshape(len(steps), -1)
+
+    starts = grid(window.output_space(shape[1:-1]), window.strides)
+    columns = np.add.outer(grid(window.size, window.dilation), np.arange(depth)).ravel()
+    return starts, columns, math.prod(space) * shape[-1]

@@ -1,0 +1,123 @@
+"""SimpleRNN, LSTM and GRU: packing their weights, dividing their work and calling the time loop."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy import ascontiguousarray, empty, zeros
+
+from reference_engine import threads
+from reference_engine.activations import LINEAR
+from reference_engine.errors import InputError
+from reference_engine.fast import compiler
+from reference_engine.fast.gates import apply_gates, grouped_columns, stages_of
+from reference_engine.fast.native import FLOAT, Pinned
+from reference_engine.fast.product import TILE_ROWS, multiply, pack
+from reference_engine.fast.scan import PackedStage, Scan, memory_size, move_count, scan
+from reference_engine.fast.target import LANES, vectors
+from reference_engine.fast.team import Team, run_together, useful_threads
+from reference_engine.memo import remember
+from reference_engine.ops import Recurrent
+from reference_engine.shapes import Array
+
+_PROJECTED_ROWS = 48  # multiplied at once: enough to use each weight well, few enough for the cache
+_CACHED_WEIGHTS = 1 << 17  # floats that a core's own cache holds with ease
+_WORTH_A_MEETING = 1 << 14  # weights for each thread in a stage, to pay for waiting on the others
+
+
+def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
+    compiled, has_c = compiler.kernel(scan), len(op.state_names) == 2
+
+    def run(x: Array, mask: Any = None, h0: Any = None, c0: Any = None) -> tuple[Array, ...]:
+        weights, key = op.weights, (x.shape, threads.limit)
+        job, size, y_shape, shape = weights.cache.get(key) or _prepare(op, weights, *key)
+        # The loop reads raw memory, so nothing of another size or layout may reach it.
+        if mask is not None:
+            mask = _exactly(mask, x.shape[:2], bool)
+        if h0 is not None:
+            h0, c0 = _exactly(h0, shape), _exactly(c0, shape) if has_c else None
+        y, h, c = empty(y_shape, FLOAT), empty(shape, FLOAT), empty(shape, FLOAT) if has_c else None
+        arrays = zeros(size, FLOAT), ascontiguousarray(x, FLOAT), mask, h0, c0, y, h, c
+        run_together(compiled, job, arrays)
+        if mask is not None and (op.masked_output == "zero" or h0 is not None):
+            y = op.blank(y, op.shown(mask))
+        return (y, h) if c is None else (y, h, c)
+
+    return run
+
+
+def _exactly(array: Array, shape: tuple[int, ...], dtype: Any = FLOAT) -> Array:
+    if array.shape != shape:
+        raise InputError(f"a mask or state of shape {array.shape} should have shape {shape}")
+    return ascontiguousarray(array, dtype)
+
+
+def _prepare(op: Recurrent, weights: Any, shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
+    """All that a call on inputs of this shape needs: job, size of memory, shapes of the outputs."""
+    state_shape, (batch, steps, _) = op.state_shape(shape), shape
+    stages = weights.cache.get("stages") or remember(weights.cache, "stages", _pack(op, weights))
+    team, rows, units = _divide(op, batch, steps, len(stages), limit)
+    block = 1 << (max(min(_PROJECTED_ROWS // rows, 2 * steps - 1), 1).bit_length() - 1)
+    job = Scan(
+        team=team,
+        multiply=compiler.routine(multiply),
+        stages=len(stages),
+        first=stages[0],
+        last=stages[-1],
+        counting=np.arange(max(rows, op.units, op.input_dim), dtype=np.int64),
+        batch=batch,
+        steps=steps,
+        features=op.input_dim,
+        units=op.units,
+        reverse=op.reverse,
+        sequences=op.return_sequences,
+        task_rows=rows,
+        task_units=units,
+        block=block,
+        padded_units=vectors(op.units) * LANES,
+        gate_pitch=stages[-1].column + _width(stages[-1].gates * op.units),
+    )
+    y_shape = (batch, steps, op.units) if op.return_sequences else state_shape
+    prepared = Pinned(job), memory_size(job), y_shape, state_shape
+    return remember(weights.cache, (shape, limit), prepared)
+
+
+def _width(columns: int) -> int:
+    """With a vector to spare, into which the narrow last group of gates reads."""
+    return (vectors(columns) + 1) * LANES
+
+
+def _pack(op: Recurrent, weights: Any) -> list[PackedStage]:
+    recurrent_bias = zeros(weights["bias"].size, FLOAT)
+    if "recurrent_bias" in weights:
+        recurrent_bias[-op.units :] = weights["recurrent_bias"][0]
+    activations = getattr(op, "gate_activation", LINEAR), op.activation
+    packed, column = [], 0
+    for blocks, cell in stages_of(op):
+        order = grouped_columns(op.units, blocks)
+        routine = compiler.routine(apply_gates, len(blocks), cell, *activations)
+        kernel = pack(weights["kernel"], weights["bias"][0], order)
+        recurrent = pack(weights["recurrent_kernel"], recurrent_bias, order)
+        packed.append(PackedStage(len(blocks), column, routine, kernel, recurrent))
+        column += _width(len(order))
+    return packed
+
+
+def _divide(
+    op: Recurrent, batch: int, steps: int, stages: int, limit: int
+) -> tuple[Team, int, int]:
+    """The team, and the rows and units of each of its tasks."""
+    size = (op.input_dim + op.units) * len(op.gates) * op.units
+    # A single row is bound by loading its weights, and gates cost as much as 32 more inputs would.
+    work = steps * max(batch, 3) * (size + 32 * len(op.gates) * max(op.units, LANES))
+    count = useful_threads(work, limit)
+    rows = 2 * TILE_ROWS if size <= _CACHED_WEIGHTS else _PROJECTED_ROWS
+    sharing = min(count, vectors(op.units), size * batch // stages // _WORTH_A_MEETING)
+    if sharing > 1 and 2 * batch <= count * rows:
+        units = math.ceil(vectors(op.units) / sharing) * LANES
+        tasks = math.ceil(op.units / units)
+        return Team(tasks, move_count(steps, stages), tasks), batch, units
+    rows = max(1, min(rows, math.ceil(batch / count)))
+    tasks = max(1, math.ceil(batch / rows))
+    return Team(min(count, tasks), 1, tasks), rows, op.units

@@ -1,0 +1,107 @@
+"""The compiled loop over window positions, for convolutions, pooling and dense layers.
+
+Windows are read where they lie, through tables of offsets. A dense layer has one window a row.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from reference_engine.activations import Activation
+from reference_engine.fast.emit import Variable, each, pieces
+from reference_engine.fast.native import Floats, Int, Ints, as_ints, call, helper, next_line, reader
+from reference_engine.fast.product import Product, strip_size
+from reference_engine.fast.target import LANES
+from reference_engine.fast.team import NO_TASK, Team, board_size, next_task
+
+BLOCK = 48  # positions computed at a time
+
+
+class Slide(NamedTuple):
+    team: Team
+    combine: Int  # a routine that takes a `Product`
+    finish: Int  # one that takes a `Finish`
+    counting: Ints  # 0, 1, 2, ...
+    rows: Int  # positions in the whole batch
+    positions: Int  # in one sample
+    starts: Ints  # of each position's window, within a sample
+    sample_size: Int
+    columns: Ints  # of each element, within a window
+    depth: Int
+    packed: Floats
+    filters: Int
+    task_rows: Int
+    task_filters: Int  # whole vectors
+
+
+class Finish(NamedTuple):
+    rows: Int
+    width: Int
+    sums: Floats
+    sums_pitch: Int
+    out: Floats
+    out_pitch: Int
+
+
+def activate(f: Finish, activation: Activation) -> None:
+    with each(f.rows) as row, pieces(f.width, LANES) as (column, count):
+        value = activation.function((f.sums + row * f.sums_pitch + column).load())
+        (f.out + row * f.out_pitch + column).store_first(count, value)
+
+
+def per_channel(p: Product, maximum: bool) -> None:
+    """A depthwise convolution, or a maximum."""
+    with each(p.rows) as row, pieces(p.width, LANES) as (channel, count):
+        window = p.left + p.left_rows[row] + channel
+        strip = p.packed + channel // LANES * strip_size(p.depth)
+        total = Variable(strip.load())
+        with each(p.depth) as k:
+            value, weight = (window + p.columns[k]).load_first(count), strip + (k + 1) * LANES
+            so_far = total.get()
+            total.set(np.maximum(value, so_far) if maximum else so_far + value * weight.load())
+        (p.out + row * p.out_pitch + channel).store(total.get())
+
+
+@helper
+def _scratch_size(job: Slide) -> int:
+    return BLOCK * (2 + job.task_filters)
+
+
+def memory_size(job: Slide) -> int:
+    return 16 + board_size(job.team) + job.team.threads * _scratch_size(job)
+
+
+_read_slide = reader(Slide)
+
+
+def slide(address: Int, me: Int, memory: Floats, x: Floats, y: Floats) -> bool:
+    job, board = _read_slide(address), next_line(memory)
+    scratch = board + (board_size(job.team) + me * _scratch_size(job))
+    windows, sums = as_ints(scratch), scratch + 2 * BLOCK
+    across = (job.filters + job.task_filters - 1) // job.task_filters
+    phase, task = 0, NO_TASK
+    while True:
+        phase, task = next_task(job.team, as_ints(board), me, phase, task)
+        if task == NO_TASK:
+            return phase == job.team.phases
+        first, column = task // across * job.task_rows, task % across * job.task_filters
+        end, width = (
+            min(first + job.task_rows, job.rows),
+            min(job.task_filters, job.filters - column),
+        )
+        packed = job.packed + column // LANES * strip_size(job.depth)
+        sample, position = first // job.positions, first % job.positions
+        for row in range(first, end, BLOCK):
+            rows = min(BLOCK, end - row)
+            for index in range(rows):
+                windows[index] = sample * job.sample_size + job.starts[position]
+                position += 1
+                if position == job.positions:
+                    sample, position = sample + 1, 0
+            product = Product(
+                *(rows, x, windows, 1, job.columns, job.depth),
+                *(packed, width, sums, job.counting, job.task_filters, 0),
+            )
+            call(job.combine, product)
+            out = y + (row * job.filters + column)
+            call(job.finish, Finish(rows, width, sums, job.task_filters, out, job.filters))
