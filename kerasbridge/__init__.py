@@ -1,0 +1,39 @@
+"""Run and convert Keras models of every generation, without TensorFlow."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from kerasbridge.errors import ConversionError
+
+if TYPE_CHECKING:
+    from kerasbridge import testing
+    from kerasbridge.api import convert, load
+    from kerasbridge.importers import from_torch, load_weights
+    from kerasbridge.importers.keras import from_keras
+
+__all__ = [
+    "ConversionError",
+    "convert",
+    "from_keras",
+    "from_torch",
+    "load",
+    "load_weights",
+    "testing",
+]
+
+# Loaded on first use, because the process that reads HDF5 imports this package too.
+_HOMES = {
+    "load": "api",
+    "convert": "api",
+    "from_keras": "importers.keras",
+    "from_torch": "importers",
+    "load_weights": "importers",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("kerasbridge.testing")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'kerasbridge' has no attribute {name!r}")
+    return getattr(import_module(f"kerasbridge.{_HOMES[name]}"), name)

@@ -60,6 +60,10 @@ class ModelSpec:
             yield from layer.walk()
 
 
+class ShapeOf(tuple[Any, ...]):
+    """What a shape operation returns: a single value, although it is a tuple of sizes."""
+
+
 CUSTOM = "custom"  # the `kind` of a class that is not Keras' own
 OPERATION = "operation"  # the `kind` of a Keras 3 operation
 

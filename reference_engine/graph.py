@@ -94,12 +94,7 @@ class Graph:
         )
 
     def upstream(self, values: Iterable[str | None]) -> set[str | None]:
-        """`values`, and every value that they depend on."""
-        needed = set(values)
-        for node in reversed(self.nodes):
-            if needed.intersection(node.outputs):
-                needed.update(node.inputs)
-        return needed
+        return upstream(self.nodes, values)
 
     def with_ops(self, ops: Mapping[str, Op], **changes: Any) -> "Graph":
         """A copy in which the named ops are replaced."""
@@ -110,6 +105,15 @@ class Graph:
         if dtype == self.dtype and all(op.dtype == dtype for op in self.ops.values()):
             return self
         return self.with_ops({name: op.astype(dtype) for name, op in self.ops.items()}, dtype=dtype)
+
+
+def upstream(nodes: Sequence[Node], values: Iterable[str | None]) -> set[str | None]:
+    """`values`, and every value that they depend on."""
+    needed = set(values)
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            needed.update(node.inputs)
+    return needed
 
 
 def operands(node: Node, values: Mapping[str, Any]) -> list[Any]:

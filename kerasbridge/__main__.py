@@ -1,0 +1,3 @@
+from kerasbridge.cli import main
+
+main(prog_name="kerasbridge")

@@ -1,0 +1,87 @@
+"""The functions that `import kerasbridge` offers."""
+
+import os
+from pathlib import Path
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.exporters import FORMATS, choose_format, export
+from kerasbridge.lowering.custom import CustomLayers
+from kerasbridge.sources import Source
+from kerasbridge.strict import require_strict
+from reference_engine import Model
+from reference_engine.model import Backend
+from reference_engine.ops.base import Precision
+
+PathLike = str | os.PathLike[str]
+
+
+def source_of(
+    path: PathLike,
+    weights: PathLike | None = None,
+    custom_layers: CustomLayers | None = None,
+    keras_version: str | None = None,
+) -> Source:
+    return Source(Path(path), Path(weights) if weights else None, custom_layers, keras_version)
+
+
+def load(
+    path: PathLike,
+    weights: PathLike | None = None,
+    custom_layers: CustomLayers | None = None,
+    *,
+    keras_version: str | None = None,
+    backend: Backend = "auto",
+    dtype: Precision | None = None,
+) -> Model:
+    """Open a Keras model of any generation, or a fused file.
+
+    `custom_layers` maps the name or class of a Lambda or custom layer to a NumPy function.
+    `keras_version` is for a file that records none. `dtype` defaults to the model's own.
+    """
+    if dtype not in (None, "float32", "float64"):
+        raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
+    return Model(
+        source_of(path, weights, custom_layers, keras_version).graph(dtype), backend, dtype
+    )
+
+
+def convert(
+    source: PathLike | Model,
+    destination: PathLike | None = None,
+    to: str | None = None,
+    *,
+    weights: PathLike | None = None,
+    custom_layers: CustomLayers | None = None,
+    keras_version: str | None = None,
+    strict: bool = False,
+    expose_state: bool = False,
+) -> Path:
+    """Write a model as `fused`, `rustyml`, `torch`, `onnx` or `keras`, and return the path.
+
+    Without `to`, the destination's extension decides. Without a destination, the output goes
+    beside the source. `expose_state` gives a causal ONNX model state inputs and outputs.
+    """
+    path = None if destination is None else Path(destination)
+    to = choose_format(to, path)
+    if isinstance(source, Model):
+        if path is None:
+            raise ConversionError("A model in memory needs a destination.")
+        graph, inputs = source.graph, []
+    else:
+        opened = source_of(source, weights, custom_layers, keras_version)
+        graph, inputs, path = (
+            opened.graph(),
+            opened.files,
+            path or beside(opened.path, FORMATS[to].ending),
+        )
+    if strict:
+        require_strict(graph)
+    export(graph, path, to, inputs, expose_state)
+    return path
+
+
+def beside(source: Path, ending: str) -> Path:
+    """The default name of an output: `model.h5` gives `model` and `ending`."""
+    source = source if source.name not in ("", "..") else source.resolve()
+    stem = source.name if source.is_dir() else source.stem.removesuffix(".fused")
+    return source.with_name(stem + ending)

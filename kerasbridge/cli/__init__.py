@@ -1,0 +1,30 @@
+"""The command line: arguments in, text and an exit status out."""
+
+from importlib import import_module
+
+import click
+
+
+class _Commands(click.Group):
+    """Each command is a module here, loaded only when it is called."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return ["convert", "predict", "inspect", "verify", "refit"]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="kerasbridge")
+def main() -> None:
+    """Run and convert Keras models of every generation, without TensorFlow.
+
+    \b
+    Example:
+      kerasbridge convert model.h5
+
+    Exit status: 0 done, 1 outputs differ (verify), 2 wrong usage or a refusal.
+    """

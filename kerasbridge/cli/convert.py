@@ -1,0 +1,43 @@
+from pathlib import Path
+
+import click
+
+from kerasbridge.api import beside
+from kerasbridge.cli.shared import PATH, takes_model
+from kerasbridge.exporters import FORMATS, choose_format, export
+from kerasbridge.inspection import approximation, describe, layer_table
+from kerasbridge.sources import Source
+from kerasbridge.strict import require_strict
+from reference_engine.text import printable
+
+
+@click.command()
+@takes_model
+@click.option("--to", type=click.Choice(list(FORMATS)), help="Default: by OUT, or else fused.")
+@click.option(
+    "--strict", is_flag=True, help="Refuse gates other than sigmoid, and reset_after=True."
+)
+@click.option(
+    "--expose-state", is_flag=True, help="ONNX: add state inputs and outputs, for streaming."
+)
+@click.option("-o", "--out", type=PATH, metavar="OUT", help="Default: beside MODEL.")
+def convert(
+    source: Source, to: str | None, strict: bool, expose_state: bool, out: Path | None
+) -> None:
+    """Write MODEL as a fused file, or for another runtime.
+
+    \b
+    Examples:
+      kerasbridge convert model.h5
+      kerasbridge convert model.json --weights weights.h5 -o model.onnx
+    """
+    to = choose_format(to, out)
+    graph = source.graph()
+    if strict:
+        require_strict(graph)
+    out = out or beside(source.path, FORMATS[to].ending)
+    export(graph, out, to, source.files, expose_state)
+    facts = describe(graph)
+    origin = f" from {facts['writer']}" if facts["writer"] else ""
+    done = printable(f"Wrote {out}: {facts['parameters']:,} parameters{origin}")
+    click.echo("\n".join([layer_table(facts, full=False), *approximation(facts), done]))

@@ -1,0 +1,64 @@
+"""What all commands have in common: the model's options, errors and progress."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.sources import Source
+from reference_engine import EngineError
+from reference_engine.text import printable
+
+PATH = click.Path(path_type=Path, readable=False)  # the readers give better messages
+Progress = Callable[[int, int], None]
+
+
+def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Add MODEL and its options, which reach the command as one `Source`, and turn refusals
+    into exit status 2."""
+
+    @click.argument("model", type=PATH)
+    @click.option("--weights", type=PATH, help="The weights, if MODEL is an architecture.")
+    @click.option(
+        "--custom", type=PATH, metavar="FILE.py", help="Your file that defines custom_layers."
+    )
+    @click.option("--keras-version", metavar="X.Y", help="The writer, if the file does not say.")
+    @wraps(command)
+    def wrapped(
+        model: Path,
+        weights: Path | None,
+        custom: Path | None,
+        keras_version: str | None,
+        **rest: Any,
+    ) -> None:
+        try:
+            command(Source(model, weights, custom, keras_version, fork=True), **rest)
+        except BrokenPipeError:
+            raise  # Click ends quietly when a pager or `head` closes the pipe
+        except (ConversionError, EngineError, OSError, MemoryError) as error:
+            text = "There is not enough memory." if isinstance(error, MemoryError) else str(error)
+            click.echo("\n".join(map(printable, text.split("\n"))), err=True)
+            sys.exit(2)
+        except KeyboardInterrupt:
+            sys.exit(130)
+
+    return wrapped
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Progress | None]:
+    """A callback of (done, total) that draws a bar on a terminal; None elsewhere."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress as Bar
+
+    with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -1,0 +1,36 @@
+"""Gives a container's contents the meaning that they had for the Keras that wrote them."""
+
+from kerasbridge.dialects import backends, keras1
+from kerasbridge.dialects.binding import IsOpaque, bind_weights
+from kerasbridge.dialects.releases import Writer
+from kerasbridge.dialects.topology import parse_model
+from kerasbridge.dialects.values import decode
+from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.raw import RawModel
+from kerasbridge.spec import LayerSpec, ModelSpec
+
+
+def interpret(raw: RawModel, writer: Writer, opaque: IsOpaque) -> ModelSpec:
+    """The model with its weights, if any, in modern names and layouts."""
+    try:
+        model = parse_model(decode(raw.config), writer)
+        if raw.weights is not None:
+            bind_weights(model, raw.weights, writer, opaque)
+    except MALFORMED as error:
+        raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
+    for layer in model.walk():
+        if layer.weights and not layer.problem and not opaque(layer):
+            try:
+                _modernise_weights(layer, writer)
+            except MALFORMED:
+                layer.problem = "the shapes of its weights do not fit its settings"
+    return model
+
+
+def _modernise_weights(layer: LayerSpec, writer: Writer) -> None:
+    if writer.family == "keras1":
+        keras1.modernise_weights(layer)
+    if layer.kind in ("CuDNNLSTM", "CuDNNGRU"):
+        backends.convert_cudnn(layer)
+    if writer.backend == "theano" and layer.kind.startswith("Conv"):
+        backends.flip_theano_kernels(layer)

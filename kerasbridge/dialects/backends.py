@@ -1,0 +1,27 @@
+"""Weights that a backend lays out in its own way: cuDNN's and Theano's."""
+
+import numpy as np
+
+from kerasbridge.spec import LayerSpec
+
+
+def convert_cudnn(layer: LayerSpec) -> None:
+    """CuDNNLSTM and CuDNNGRU as the ordinary layers."""
+    layer.kind, units = layer.kind.removeprefix("CuDNN"), layer.config["units"]
+    weights, gates = layer.weights, 4 if layer.kind == "LSTM" else 3
+    for name in ("kernel", "recurrent_kernel"):
+        blocks = np.split(weights[name], gates, axis=1)
+        weights[name] = np.hstack([block.reshape(units, -1).T for block in blocks])
+    rows = weights["bias"].reshape(2, gates * units)
+    weights["bias"] = rows.sum(axis=0) if layer.kind == "LSTM" else rows
+    layer.config |= {"activation": "tanh", "recurrent_activation": "sigmoid"}
+    layer.config |= {"reset_after": True} if layer.kind == "GRU" else {}
+    layer.notes.append("cuDNN layout converted")
+
+
+def flip_theano_kernels(layer: LayerSpec) -> None:
+    """Theano convolves where TensorFlow correlates."""
+    for name, kernel in layer.weights.items():
+        if name.endswith("kernel"):
+            layer.weights[name] = np.flip(kernel, tuple(range(kernel.ndim - 2)))
+    layer.notes.append("Theano kernel flipped")

@@ -1,0 +1,214 @@
+"""Giving each layer its arrays. Every stored array must find its place."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from kerasbridge.dialects.releases import Writer
+from kerasbridge.dialects.slots import Slot, slots_of
+from kerasbridge.errors import ConversionError
+from kerasbridge.raw import StoredArray, StoredWeights
+from kerasbridge.spec import LayerSpec, ModelSpec
+
+# Whether a layer's arrays are unknown to us, as those of a custom layer are.
+IsOpaque = Callable[[LayerSpec], bool]
+Place = tuple[LayerSpec, Slot]
+
+
+def bind_weights(model: ModelSpec, stored: StoredWeights, writer: Writer, opaque: IsOpaque) -> None:
+    if stored.layout == "listed":
+        _bind_listed(model, dict(stored.groups), writer, opaque)
+        return
+    # Nothing marks a layer that two nested models share, except that its arrays are stored once.
+    for sharing in (False, True):
+        tree = _Tree(stored, writer, opaque, sharing)
+        tree.bind_list(model.layers, "layers")
+        if not tree.groups and not any(layer.problem for layer in model.walk()):
+            return
+    if not any(layer.problem for layer in model.walk()):
+        raise _mismatch(f"no layer takes the arrays under {sorted(tree.groups)[:5]}")
+
+
+def _mismatch(cause: str) -> ConversionError:
+    return ConversionError(f"the weights do not belong to this architecture: {cause}")
+
+
+def _fill(layer: LayerSpec, slots: list[Slot], arrays: list[StoredArray]) -> None:
+    if len(slots) != len(arrays):
+        layer.problem = (
+            f"it should have {len(slots)} weight arrays, but the weights hold {len(arrays)}"
+        )
+        _fill_unnamed(layer, arrays)
+    else:
+        layer.weights.update((s.name, a.value) for s, a in zip(slots, arrays, strict=True))
+
+
+def _fill_unnamed(layer: LayerSpec, arrays: list[StoredArray]) -> None:
+    for array in arrays:
+        name = array.name if array.name not in layer.weights else f"{len(layer.weights)}"
+        layer.weights[name] = array.value
+
+
+def _identity(layer: LayerSpec) -> tuple[str, str, str]:
+    """What two entries have in common if they describe one shared layer."""
+    return layer.name, layer.source_kind, repr(layer.config)
+
+
+def _share(twin: LayerSpec, layer: LayerSpec) -> None:
+    for theirs, ours in zip(twin.walk(), layer.walk(), strict=True):
+        ours.weights, ours.problem = dict(theirs.weights), theirs.problem
+
+
+# Legacy HDF5, SavedModel and live models
+
+
+def _bind_listed(
+    model: ModelSpec, groups: dict[str, list[StoredArray]], writer: Writer, opaque: IsOpaque
+) -> None:
+    def places(layer: LayerSpec) -> list[Place]:
+        trainable, frozen = _ordered(layer, writer, opaque)
+        return trainable + frozen
+
+    filled = [name for name, arrays in groups.items() if arrays]
+    if not {layer.name for layer in model.layers}.issuperset(filled):
+        # Automatic names differ from run to run, so Keras itself goes by order.
+        weighted = [layer.name for layer in model.layers if places(layer)]
+        if len(weighted) != len(filled):
+            raise _mismatch(
+                f"it has {len(weighted)} layers with weights ({', '.join(weighted[:6])}), "
+                f"and they are for {len(filled)} ({', '.join(filled[:6])})"
+            )
+        groups = {ours: groups[theirs] for ours, theirs in zip(weighted, filled, strict=True)}
+    for layer in model.layers:
+        _bind_group(layer, places(layer), groups.get(layer.name, []), opaque)
+
+
+def _ordered(layer: LayerSpec, writer: Writer, opaque: IsOpaque) -> tuple[list[Place], list[Place]]:
+    """The layer's trainable places and its others, as Keras lists them."""
+    if opaque(layer):
+        return [], []
+    if writer.family == "keras3" and not layer.config.get("trainable", True):
+        return [], [(part, slot) for part in _transparent(layer, opaque) for slot in _own(part)]
+    trainable, frozen = list[Place](), list[Place]()
+    for slot in _own(layer):
+        (trainable if slot.trainable else frozen).append((layer, slot))
+    for child in layer.children:
+        more_trainable, more_frozen = _ordered(child, writer, opaque)
+        trainable += more_trainable
+        frozen += more_frozen
+    return (trainable, frozen) if layer.config.get("trainable", True) else ([], trainable + frozen)
+
+
+def _own(layer: LayerSpec) -> list[Slot]:
+    return slots_of(layer, merged_lora=False)
+
+
+def _transparent(layer: LayerSpec, opaque: IsOpaque) -> Iterator[LayerSpec]:
+    if not opaque(layer):
+        yield layer
+        for child in layer.children:
+            yield from _transparent(child, opaque)
+
+
+def _bind_group(
+    layer: LayerSpec, places: list[Place], arrays: list[StoredArray], opaque: IsOpaque
+) -> None:
+    if opaque(layer):
+        return _fill_unnamed(layer, arrays)
+    arrays = _claim_by_name([part for part in layer.walk() if opaque(part)], arrays, len(places))
+    firsts: dict[tuple[str, str, str], LayerSpec] = {}
+    twins = {}
+    if len(places) > len(arrays) and layer.model:
+        twins = {part: firsts.setdefault(_identity(part), part) for part in layer.walk()}
+        places = [place for place in places if twins[place[0]] is place[0]]
+    if len(places) != len(arrays):
+        return _fill(layer, [slot for _, slot in places], arrays)
+    if layer.kind == "Highway" and len(arrays) == 4 and arrays[1].value.ndim == 1:
+        arrays = [arrays[index] for index in (0, 2, 1, 3)]  # Keras 1.0's order
+    for (part, slot), array in zip(places, arrays, strict=True):
+        part.weights[slot.name] = array.value
+        role = re.sub(r"(_\d+)?(:0)?$", "", array.name.rpartition("/")[2])
+        if role in _ROLES and slot.name in _ROLES and role != slot.name:
+            layer.problem = f"the array {array.name!r} stands where a {slot.name} belongs"
+    for part, first in twins.items():
+        part.weights = dict(first.weights)
+
+
+_ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
+
+
+def _claim_by_name(
+    customs: list[LayerSpec], arrays: list[StoredArray], expected: int
+) -> list[StoredArray]:
+    """Hand nested custom layers the arrays that bear their names, and return the rest."""
+    if len(customs) == 1 and not expected:
+        _fill_unnamed(customs[0], arrays)
+        return []
+    for custom in customs:
+        pattern = re.compile(rf"(^|/){re.escape(custom.name)}(/|_[A-Za-z])")
+        _fill_unnamed(custom, [array for array in arrays if pattern.search(array.name)])
+        arrays = [array for array in arrays if not pattern.search(array.name)]
+    return arrays
+
+
+# `.keras` and `.weights.h5`
+
+
+def snake_case(name: str) -> str:
+    name = re.sub(r"\W+", "", name.rpartition(">")[2])
+    return re.sub("(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+class _Tree:
+    """Takes groups out of the file by their paths, which count classes and ignore names."""
+
+    def __init__(self, stored: StoredWeights, writer: Writer, opaque: IsOpaque, sharing: bool):
+        # Sub-layers' groups start with an underscore in some releases only.
+        self.groups = {re.sub("/_+", "/", path): a for path, a in stored.groups.items() if a}
+        self.repeats_count = writer.family == "keras3"
+        self.opaque, self.sharing = opaque, sharing
+        self.seen: dict[tuple[str, str, str], LayerSpec] = {}
+
+    def bind_list(self, layers: list[LayerSpec], path: str) -> None:
+        counts: Counter[str] = Counter()
+        for layer in layers:
+            if layer.kind == "operation":
+                continue
+            name = snake_case(layer.source_kind)
+            own = f"{path}/{name}_{counts[name]}" if counts[name] else f"{path}/{name}"
+            twin = self.seen.setdefault(_identity(layer), layer) if self.sharing else layer
+            counts[name] += twin is layer or self.repeats_count
+            if twin is layer:
+                self.bind(layer, own)
+            else:
+                _share(twin, layer)
+
+    def bind(self, layer: LayerSpec, path: str) -> None:
+        layer.weights, layer.problem = {}, None
+        if self.opaque(layer):
+            for group in [g for g in self.groups if g == path or g.startswith(f"{path}/")]:
+                prefix = group.removeprefix(path).lstrip("/")
+                arrays = self.groups.pop(group)
+                _fill_unnamed(
+                    layer, [a._replace(name=f"{prefix}/{a.name}".lstrip("/")) for a in arrays]
+                )
+        elif layer.model:
+            self.bind_list(layer.model.layers, f"{path}/layers")
+        elif layer.kind == "StackedRNNCells":
+            self.bind_list(layer.children, f"{path}/cells")
+        else:
+            self._bind_slots(layer, path)
+            for place, inner in layer.inner.items():
+                self.bind(inner, f"{path}/{place}")
+
+    def _bind_slots(self, layer: LayerSpec, path: str) -> None:
+        in_cell = re.fullmatch("SimpleRNN|GRU|LSTM|ConvLSTM[123]D", layer.kind)
+        by_group: dict[str, list[Slot]] = {path: []}
+        for slot in slots_of(layer, merged_lora=True):
+            part = "cell" if in_cell else slot.name.rpartition("/")[0]
+            by_group.setdefault(f"{path}/{part}".rstrip("/"), []).append(slot)
+        for group, slots in by_group.items():
+            arrays = self.groups.pop(group, [])
+            if layer.kind == "SpectralNormalization":
+                arrays = arrays[-1:]  # before it stands a copy of the wrapped layer's kernel
+            _fill(layer, slots, arrays)

@@ -1,0 +1,216 @@
+"""From a model's JSON to its layers and the calls that connect them."""
+
+from collections import defaultdict
+from typing import Any
+
+from kerasbridge.dialects import keras1
+from kerasbridge.dialects.releases import Writer
+from kerasbridge.errors import ConversionError
+from kerasbridge.spec import CUSTOM, OPERATION, Call, LayerSpec, ModelSpec, Ref, leaves, map_leaves
+
+_MODELS = ("Sequential", "Functional", "Model", "Pipeline")
+_KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
+# Popular names for users' own layers, from before Keras had classes of these names.
+_LATER_CLASSES = {
+    *"Attention AdditiveAttention MultiHeadAttention LayerNormalization GroupNormalization".split(),
+    *"Normalization RMSNormalization Identity Rescaling Resizing SpectralNormalization".split(),
+}
+_ALIASES = {
+    "BatchNormalizationV1": "BatchNormalization",
+    "BatchNormalizationV2": "BatchNormalization",
+    "SyncBatchNormalization": "BatchNormalization",
+    "GroupQueryAttention": "GroupedQueryAttention",
+    "UnifiedLSTM": "LSTM",
+    "UnifiedGRU": "GRU",
+}
+# Keras 3's legacy HDF5 leaves out modules, so operations are told from layers by their config.
+_LAYER_KEYS = {"trainable", "batch_shape"}
+
+
+def parse_model(entry: dict[str, Any], writer: Writer) -> ModelSpec:
+    root = parse_layer(entry, writer)
+    if root.model is None:
+        raise ConversionError(
+            f"it holds a subclassed model, {root.source_kind!r}, whose architecture is Python code "
+            "that the file does not record. Rebuild it as a Functional model and save that, or "
+            "describe it in a .py architecture and pass this file as --weights."
+        )
+    return root.model
+
+
+def parse_layer(entry: dict[str, Any], writer: Writer) -> LayerSpec:
+    source_kind, config = str(entry["class_name"]), entry.get("config", {})
+    config = {"layers": config} if isinstance(config, list) else dict(config)
+    name = entry.get("name") or config.get("name") or source_kind.lower()
+    # JSON can spell lone surrogates, which no file or terminal can hold.
+    name = str(name).encode(errors="replace").decode()
+    layer = LayerSpec(name, source_kind, _kind(entry, config, writer), config)
+    if "input_layers" in config and "layers" in config:
+        layer.kind, layer.model = "Model", _functional(config, writer)
+    elif source_kind in _MODELS and "layers" in config:
+        shape = config.get("build_input_shape") or (entry.get("build_config") or {}).get(
+            "input_shape"
+        )
+        layer.kind, layer.model = "Model", _sequential(config["layers"], shape, writer)
+    elif layer.kind != CUSTOM:
+        if writer.family == "keras1":
+            keras1.modernise_config(layer)
+        layer.inner = {
+            place: parse_layer(inner, writer) for place, inner in _take_inner(layer).items()
+        }
+    return layer
+
+
+def _kind(entry: dict[str, Any], config: dict[str, Any], writer: Writer) -> str:
+    name, module = str(entry["class_name"]), entry.get("module", "keras") or ""
+    if module.split(".")[0] not in _KERAS_MODULES:
+        return CUSTOM
+    if writer.family in ("keras1", "keras2") and name in _LATER_CLASSES:
+        return CUSTOM
+    if writer.family == "keras3" and "inbound_nodes" in entry:
+        bare = "module" not in entry and not _LAYER_KEYS & config.keys()
+        if bare or ".ops" in module:
+            return OPERATION
+    return _ALIASES.get(name, name)
+
+
+def _take_inner(layer: LayerSpec) -> dict[str, Any]:
+    config = layer.config
+    match layer.kind:
+        case "Bidirectional":
+            forward = config.pop("layer")
+            reverse = {"go_backwards": not forward["config"].get("go_backwards")}
+            mirrored = forward | {"config": forward["config"] | reverse}
+            backward = config.pop("backward_layer", None) or mirrored
+            return {"forward_layer": forward, "backward_layer": backward}
+        case "TimeDistributed" | "SpectralNormalization":
+            return {"layer": config.pop("layer")}
+        case "RNN":
+            return {"cell": config.pop("cell")}
+        case "StackedRNNCells":
+            return {str(index): cell for index, cell in enumerate(config.pop("cells"))}
+    return {}
+
+
+def _sequential(entries: list[dict[str, Any]], built_for: Any, writer: Writer) -> ModelSpec:
+    layers = [parse_layer(entry, writer) for entry in entries]
+    if not layers:
+        raise ConversionError("it holds a Sequential model with no layers")
+    first = layers[0]
+    if first.kind == "Merge" and "layers" in first.config:
+        model = _merged_branches(first, writer)
+    else:
+        source = layers.pop(0) if first.kind == "InputLayer" else _input_for(first, built_for)
+        model = ModelSpec([source], [Ref(source.name, 0, 0)], [Ref(source.name, 0, 0)])
+    taken = {layer.name: layer for layer in model.layers}
+    for layer in layers:
+        known = taken.setdefault(layer.name, layer)
+        if known is layer:
+            model.layers.append(layer)
+        elif layer.model or repr(known.config) != repr(layer.config):
+            # Old Sequential models record no name of their own.
+            layer.name += f"_{len(taken)}"
+            model.layers.append(known := taken.setdefault(layer.name, layer))
+        known.calls.append(Call([model.outputs[0] if len(model.outputs) == 1 else model.outputs]))
+        model.outputs = [Ref(known.name, len(known.calls) - 1, None)]
+    return model
+
+
+def _input_for(first: LayerSpec, built_for: Any) -> LayerSpec:
+    """The InputLayer that a Sequential model implies, from its first layer."""
+    configs = [layer.config for layer in first.walk()]
+    declaring = next((c for c in configs if c.get("batch_input_shape") or c.get("batch_shape")), {})
+    shape = declaring.get("batch_input_shape") or declaring.get("batch_shape") or built_for
+    config = {"batch_input_shape": shape, "dtype": declaring.get("input_dtype", "float32")}
+    return LayerSpec(f"{first.name}_input", "InputLayer", "InputLayer", config)
+
+
+def _merged_branches(merge: LayerSpec, writer: Writer) -> ModelSpec:
+    """A Sequential that starts with a Merge holds whole models, whose layers count as its own."""
+    model, layers = ModelSpec([], [], []), dict[str, LayerSpec]()
+    for entry in merge.config.pop("layers"):
+        branch = parse_model(entry, writer)
+        for layer in branch.layers:
+            known = layers.setdefault(layer.name, layer)
+            if known.calls != layer.calls:
+                raise ConversionError(f"layer {layer.name!r} is shared between merged Sequentials")
+        model.inputs += [ref for ref in branch.inputs if ref not in model.inputs]
+        model.outputs += branch.outputs
+    model.layers = list(layers.values())
+    return model
+
+
+def _functional(config: dict[str, Any], writer: Writer) -> ModelSpec:
+    layers = {}
+    for entry in config["layers"]:
+        layer = parse_layer(entry, writer)
+        layer.calls = [_call(node, layer) for node in entry.get("inbound_nodes", [])]
+        if layers.setdefault(layer.name, layer) is not layer:
+            raise ConversionError(f"two layers are named {layer.name!r}")
+    inputs, outputs = (_references(config[key]) for key in ("input_layers", "output_layers"))
+    keyed = isinstance(inputs, dict) and all(isinstance(ref, Ref) for ref in inputs.values())
+    keys = sorted(inputs) if keyed else None
+    model = ModelSpec(list(layers.values()), leaves(inputs), leaves(outputs), keys)
+    _renumber(model, layers, writer)
+    return model
+
+
+def _is_reference(value: Any) -> bool:
+    return (
+        isinstance(value, list)
+        and len(value) in (3, 4)
+        and isinstance(value[0], str)
+        and isinstance(value[1], int)
+    )
+
+
+def _references(value: Any, kwargs: dict[str, Any] | None = None) -> Any:
+    """Replace `[layer, call, index]` triples. A fourth item holds the call's keyword arguments."""
+    if _is_reference(value):
+        if kwargs is not None and len(value) == 4:
+            kwargs.update(_references(value[3] or {}))
+        return value[2] if value[0] == "_CONSTANT_VALUE" else Ref(*value[:3])
+    if isinstance(value, dict):
+        return {key: _references(item, kwargs) for key, item in value.items()}
+    return [_references(item, kwargs) for item in value] if isinstance(value, list) else value
+
+
+def _call(node: Any, layer: LayerSpec) -> Call:
+    if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
+        return Call(list(node["args"]), dict(node["kwargs"]))
+    kwargs: dict[str, Any] = {}
+    first = _references(node, kwargs)
+    # Keras wraps a lone tensor in a list, except in operator nodes.
+    wrapped = isinstance(first, list) and len(first) == 1 and not layer.kind.endswith("OpLambda")
+    return Call([first[0] if wrapped else first], kwargs)
+
+
+def _renumber(model: ModelSpec, layers: dict[str, LayerSpec], writer: Writer) -> None:
+    """Count every layer's calls from 0.
+
+    Most writers count a nested model's calls from 1, Keras 3 only among the outputs, and early
+    Keras 3 also counts calls that lie outside the model.
+    """
+    keras3 = writer.family == "keras3"
+    for position, ref in enumerate(model.outputs):
+        if keras3 and "input_layers" in layers[ref.layer].config:
+            model.outputs[position] = Ref(ref.layer, ref.call - 1, ref.index)
+    calls = [call for layer in model.layers for call in layer.calls]
+    used: dict[str, set[int]] = defaultdict(set)
+    for ref in leaves([model.outputs, [(call.args, call.kwargs) for call in calls]]):
+        if isinstance(ref, Ref):
+            used[ref.layer].add(ref.call)
+    numbers = {}
+    for name, seen in used.items():
+        count = max(len(layers[name].calls), 1)
+        if count > 1 and len(seen) != count:
+            raise ConversionError(f"the calls of the shared layer {name!r} cannot be told apart")
+        numbers[name] = {call: min(rank, count - 1) for rank, call in enumerate(sorted(seen))}
+
+    def renumbered(ref: Any) -> Any:
+        is_ref = isinstance(ref, Ref)
+        return Ref(ref.layer, numbers[ref.layer][ref.call], ref.index) if is_ref else ref
+
+    model.outputs = map_leaves(renumbered, model.outputs)
+    for call in calls:
+        call.args, call.kwargs = map_leaves(renumbered, (call.args, call.kwargs))

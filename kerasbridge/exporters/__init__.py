@@ -1,0 +1,50 @@
+"""Writing a graph for another runtime. Each target is exact, or refuses and names the layer."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.output import new_file, new_folder
+from reference_engine.file import write_graph
+from reference_engine.graph import Graph
+
+
+class Format(NamedTuple):
+    ending: str  # of the default output's name
+    folder: bool = False
+
+
+# Apart from `fused`, each has a module of its name here, with `write(graph, path)`.
+FORMATS = {
+    "fused": Format(".fused.safetensors"),
+    "rustyml": Format("_rustyml", folder=True),
+    "torch": Format("_torch", folder=True),
+    "onnx": Format(".onnx"),
+    "keras": Format(".converted.keras"),
+}
+_BY_SUFFIX = {".safetensors": "fused", ".onnx": "onnx", ".keras": "keras"}
+
+
+def choose_format(to: str | None, destination: Path | None) -> str:
+    by_name = _BY_SUFFIX.get(destination.suffix.lower()) if destination else "fused"
+    if (chosen := to or by_name) not in FORMATS:
+        cause = f"{to!r} is no format" if to else f"The name {destination} implies no format"
+        raise ConversionError(f"{cause}. Choose one with --to: {', '.join(FORMATS)}.")
+    return chosen
+
+
+def export(
+    graph: Graph,
+    destination: Path,
+    to: str,
+    inputs: Sequence[Path] = (),
+    expose_state: bool = False,
+) -> None:
+    """Write the output whole or not at all, and never over one of `inputs`."""
+    if expose_state and to != "onnx":
+        raise ConversionError("Only the ONNX export can expose a model's state.")
+    write = write_graph if to == "fused" else import_module(f"{__name__}.{to}").write
+    with (new_folder if FORMATS[to].folder else new_file)(destination, inputs=inputs) as temporary:
+        write(graph, temporary, **({"expose_state": True} if expose_state else {}))

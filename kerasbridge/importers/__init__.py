@@ -1,0 +1,1 @@
+"""Models and weights that come from somewhere other than a whole Keras file."""

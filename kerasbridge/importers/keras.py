@@ -1,0 +1,44 @@
+"""A live Keras 2 or Keras 3 model, read as if it had been saved."""
+
+import json
+import sys
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.lowering.custom import CustomLayers
+from kerasbridge.raw import RawModel, StoredArray, StoredWeights
+from kerasbridge.reading import understand
+from reference_engine import Model
+from reference_engine.model import Backend
+from reference_engine.ops.base import Precision
+
+
+def from_keras(
+    keras_model: Any,
+    custom_layers: CustomLayers | None = None,
+    *,
+    backend: Backend = "auto",
+    dtype: Precision | None = None,
+) -> Model:
+    """Convert a built Sequential or Functional model. Its weights are copied."""
+    label = f"the Keras model {getattr(keras_model, 'name', type(keras_model).__name__)!r}"
+    try:
+        config = json.loads(keras_model.to_json())
+        groups = {
+            layer.name: [_stored(w) for w in layer.trainable_weights + layer.non_trainable_weights]
+            for layer in keras_model.layers
+        }
+    except Exception as error:  # a custom layer's `get_config` may raise anything
+        raise ConversionError(f"Cannot convert {label}: it gives no config ({error})") from error
+    # Keras 3 leaves its version out of the JSON.
+    version = config.get("keras_version") or sys.modules["keras"].__version__
+    raw = RawModel("live model", config, StoredWeights("listed", groups), version)
+    return Model(understand(raw, label, custom_layers, dtype=dtype).graph, backend, dtype)
+
+
+def _stored(variable: Any) -> StoredArray:
+    value = np.array(variable.numpy())
+    value = value.astype(np.float32) if value.dtype.name == "bfloat16" else value
+    return StoredArray(getattr(variable, "path", variable.name), value)

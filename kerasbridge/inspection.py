@@ -1,0 +1,186 @@
+"""What `inspect` and `convert` tell about a model: first as data, then as text."""
+
+from typing import Any
+
+from kerasbridge import containers
+from kerasbridge.gates import LETTERS
+from kerasbridge.raw import RawModel
+from kerasbridge.reading import Reading, understand
+from kerasbridge.sources import Source
+from kerasbridge.spec import LayerSpec
+from kerasbridge.strict import departures
+from reference_engine.graph import Graph, Input
+from reference_engine.ops import Op, Recurrent
+from reference_engine.shapes import Shape
+from reference_engine.summary import LayerView, layer_views
+from reference_engine.text import printable, table
+
+Facts = dict[str, Any]
+
+
+def inspect(source: Source) -> Facts:
+    """Everything that can be said of a model, also one that cannot be converted."""
+    if not source.is_keras:
+        container = "Python architecture" if source.is_python else "fused file"
+        return {"file": str(source.path), "container": container} | describe(source.graph())
+    raw = containers.read(source.path, source.weights, fork=source.fork)
+    head = {"file": str(source.path), "container": raw.container}
+    if raw.config is None:
+        return head | _weights_only(raw)
+    reading = understand(raw, str(source), source.custom_layers(), source.keras_version)
+    if raw.weights is None or reading.lowered.graph is None:
+        return head | _blocked(reading)
+    return head | describe(reading.graph)
+
+
+def describe(graph: Graph) -> Facts:
+    layers = [_layer(view, graph) for view in layer_views(graph)]
+    return {
+        "writer": graph.metadata.get("writer"),
+        "approximate": graph.metadata.get("approximate"),
+        "dtype": graph.dtype,
+        "inputs": list(map(_input, graph.inputs)),
+        "outputs": [_shape(graph.types[name].shape) for name in graph.outputs],
+        "layers": layers,
+        "parameters": sum(op.param_count for op in graph.ops.values()),
+        "strict": not any(map(departures, graph.ops.values())),
+        "blockers": [],
+    }
+
+
+def _shape(shape: Shape) -> list[int | str]:
+    return [dim if isinstance(dim, int) else str(dim) for dim in shape]
+
+
+def _input(spec: Input) -> Facts:
+    return {
+        "name": spec.name,
+        "shape": _shape(spec.shape),
+        "kind": spec.kind,
+        "declared": spec.declared,
+    }
+
+
+def _layer(view: LayerView, graph: Graph) -> Facts:
+    return {
+        "name": view.call.name,
+        "class": view.call.kind,
+        "output_shapes": [_shape(graph.types[name].shape) for name in view.call.outputs if name],
+        "parameters": view.param_count,
+        "weights": {
+            f"{name}/{role}": list(array.shape)
+            for name, op in view.ops.items()
+            for role, array in op.weights.items()
+        },
+        "cells": list(
+            dict.fromkeys(_cell(op) for op in view.ops.values() if isinstance(op, Recurrent))
+        ),
+        "notes": list(view.call.notes),
+    }
+
+
+def _cell(op: Op) -> str:
+    variant = f" reset_after={op.settings()['reset_after']}" if op.kind == "GRU" else ""
+    return LETTERS[op.kind.removeprefix("Conv")] + variant
+
+
+def _stored_layer(name: str, kind: str | None, arrays: dict[str, Any], notes: list[str]) -> Facts:
+    return {
+        "name": name,
+        "class": kind,
+        "output_shapes": [],
+        "parameters": sum(array.size for array in arrays.values()),
+        "weights": {label: list(array.shape) for label, array in arrays.items()},
+        "cells": [],
+        "notes": notes,
+    }
+
+
+def _incomplete(writer: str | None, layers: list[Facts], blockers: list[Facts]) -> Facts:
+    total = sum(layer["parameters"] for layer in layers)
+    return {"writer": writer, "layers": layers, "parameters": total, "blockers": blockers}
+
+
+def _weights_only(raw: RawModel) -> Facts:
+    groups = raw.weights.groups if raw.weights else {}
+    layers = [
+        _stored_layer(name, None, dict(arrays), []) for name, arrays in groups.items() if arrays
+    ]
+    reason = "the file has no architecture; name a JSON or .py one, and this file as --weights"
+    writer = raw.keras_version and f"Keras {raw.keras_version}"
+    return _incomplete(writer, layers, [{"layer": None, "reason": reason}])
+
+
+def _blocked(reading: Reading) -> Facts:
+    def arrays(layer: LayerSpec) -> dict[str, Any]:
+        return {f"{p.name}/{n}": array for p in layer.walk() for n, array in p.weights.items()}
+
+    walk = reading.lowered.walk
+    layers = [_stored_layer(s.name, s.source_kind, arrays(s), s.notes) for s in reading.spec.layers]
+    calls = {call.name: call for call in walk.calls}
+    for layer in layers:
+        if call := calls.get(layer["name"]):
+            known = [name for name in call.outputs if name and not name.startswith("guess")]
+            layer["output_shapes"] = [_shape(walk.builder.types[name].shape) for name in known]
+            layer["notes"] = list(call.notes)
+    blockers: list[Facts] = [{"layer": f.path, "reason": f.reason} for f in walk.failures]
+    if reading.raw.weights is None:
+        blockers = [b for b in blockers if "weight" not in b["reason"]]
+        blockers.append(
+            {"layer": None, "reason": "the file has no weights; pass them as --weights"}
+        )
+    inputs = {"inputs": list(map(_input, reading.lowered.inputs))}
+    return inputs | _incomplete(str(reading.writer), layers, blockers)
+
+
+def _tuple(shape: list[Any]) -> str:
+    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+
+
+def layer_table(facts: Facts, full: bool) -> str:
+    """One row for each layer. The short form, for `convert`, leaves out those with nothing to say."""
+    rows = [["Layer", "Class", "Output", "Parameters", "Weights", "Gates", "Notes"]]
+    for layer in facts["layers"]:
+        if full or layer["weights"] or layer["notes"]:
+            shapes = list(map(_tuple, layer["weights"].values()))
+            rows.append(
+                [
+                    layer["name"],
+                    layer["class"] or "",
+                    " ".join(map(_tuple, layer["output_shapes"])),
+                    f"{layer['parameters']:,}",
+                    " ".join(shapes[:8] + ["..."] * (len(shapes) > 8)),
+                    ", ".join(layer["cells"]),
+                    "; ".join(layer["notes"]),
+                ]
+            )
+    columns = [
+        c
+        for c in zip(*rows, strict=True)
+        if any(c[1:]) and (full or c[0] not in ("Output", "Parameters"))
+    ]
+    return table(list(zip(*columns, strict=True))) if columns else ""
+
+
+def approximation(facts: Facts) -> list[str]:
+    if not isinstance(figures := facts.get("approximate"), dict):
+        return []
+    shown = (f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in figures.items())
+    return [printable(f"Approximate: made by refit ({', '.join(shown)})")]
+
+
+def as_text(facts: Facts) -> str:
+    head = [f"File:    {facts['file']} ({facts['container']})"]
+    head += [f"Writer:  {facts['writer']}"] * bool(facts["writer"])
+    for spec in facts.get("inputs", ()):
+        saved = f", saved as {_tuple(spec['declared'])}" if spec["declared"] else ""
+        head.append(f"Input:   {spec['name']} {_tuple(spec['shape'])} {spec['kind']}{saved}")
+    head += [f"Output:  {_tuple(shape)}" for shape in facts.get("outputs", ())]
+    tail = [f"Parameters: {facts['parameters']:,}", *approximation(facts)]
+    tail.append("Blockers:" if facts["blockers"] else "No blockers: the model converts.")
+    for blocker in facts["blockers"]:
+        layer = f"layer {blocker['layer']!r}: " if blocker["layer"] else ""
+        tail.append(f"  {layer}{blocker['reason']}")
+    return "\n".join(
+        [*map(printable, head), "", layer_table(facts, True), "", *map(printable, tail)]
+    )

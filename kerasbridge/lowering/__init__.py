@@ -1,0 +1,26 @@
+"""Keras layers as engine ops: one registered function for each family of classes."""
+
+from kerasbridge.lowering import (  # noqa: F401 - importing a family registers it
+    activations,
+    attention,
+    core,
+    images,
+    merging,
+    normalization,
+    operators,
+    preprocessing,
+    recurrent,
+    reshaping,
+    windows,
+    wrappers,
+)
+from kerasbridge.lowering.model import Lowered, lower
+from kerasbridge.lowering.registry import LOWERINGS
+from kerasbridge.spec import OPERATION
+
+__all__ = ["Lowered", "lower", "supported_layers"]
+
+
+def supported_layers() -> set[str]:
+    """The names of the Keras classes that convert."""
+    return {*LOWERINGS, "CuDNNLSTM", "CuDNNGRU"} - {OPERATION}

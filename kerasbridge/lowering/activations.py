@@ -1,0 +1,173 @@
+"""Keras' activations: as the settings of other layers, and as layers of their own."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.registry import lowers
+from kerasbridge.tracing import Tensor, apply
+from reference_engine.activations import FUNCTIONS, LINEAR, Activation, log_softmax, softmax
+from reference_engine.ops.elementwise import Activate, PReLU
+
+_ALIASES = {"swish": "silu", "hard_swish": "hard_silu", "softmax_v2": "softmax"}
+_ALIASES |= {"log_softmax_v2": "log_softmax", "exp": "exponential"}
+_KERAS_MODULES = ("builtins", "keras", "tf_keras", "tensorflow")
+
+
+def gated_linear(x: Any, axis: int = -1) -> Tensor:
+    value, gate = np.split(x, 2, axis)
+    return value * activate(gate, Activation("sigmoid"))
+
+
+def activate(x: Any, activation: Activation) -> Tensor:
+    return x if activation == LINEAR else apply(Activate(activation), x.astype(float))
+
+
+def across(x: Tensor, name: str, axis: Any) -> Tensor:
+    """An activation that works across an axis, over `axis`."""
+    axes = [a % x.ndim for a in (axis if isinstance(axis, list | tuple) else [axis])]
+    if len(axes) > 1:
+        return {"softmax": softmax, "log_softmax": log_softmax}[name](x, tuple(axes))  # type: ignore[arg-type,return-value]
+    return activate(x.swapaxes(axes[0], -1), Activation(name)).swapaxes(axes[0], -1)
+
+
+def named(layer: Layer, name: str) -> Activation | None:
+    name = _ALIASES.get(name, name)
+    if name == "hard_sigmoid":
+        slope = layer.rules.hard_sigmoid_slope
+        layer.note(f"hard_sigmoid has slope {'0.2' if slope == 0.2 else '1/6'}")
+        return Activation(name, slope)
+    if name == "sparse_sigmoid":
+        return Activation("hard_sigmoid", 0.5)
+    return Activation(name) if name in FUNCTIONS else None
+
+
+def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
+    """The activation in a setting: one of the engine's, or else a function that traces it."""
+    given = layer.get(key, "linear")
+    if isinstance(given, dict) and given.get("class_name") == "function":
+        module, name = str(given.get("module") or "builtins"), str(given["config"])
+        own = module.split(".")[0] in _KERAS_MODULES and ">" not in name
+        given = name if own else f"{module}.{name}"
+    if isinstance(given, dict):
+        return _from_layer(layer, given)
+    if function := layer.context.supplied(str(given)):
+        return function
+    if given == "glu":
+        return gated_linear
+    if (activation := named(layer, given)) is None:
+        raise Blocker(f"its {key} {given!r} is not one of Keras' own", custom_name=given)
+    return activation
+
+
+def _from_layer(layer: Layer, entry: dict[str, Any]) -> Activation | Callable[[Tensor], Tensor]:
+    spec = layer.context.parse(entry)
+    if spec.kind in _SIMPLE_LAYERS:
+        inner = layer.inner(spec)
+        activation = _SIMPLE_LAYERS[spec.kind](inner)
+        if isinstance(activation, Activation):
+            inner.finish()
+            return activation
+    return lambda x: layer.context.lower(layer.inner(spec, x))
+
+
+def fusable(layer: Layer) -> tuple[Activation, Callable[[Tensor], Tensor]]:
+    """A layer's activation as the part that its op can hold, and what is left to apply."""
+    activation = resolve(layer, "activation")
+    return (activation, lambda x: x) if isinstance(activation, Activation) else (LINEAR, activation)
+
+
+def applied(layer: Layer, x: Any) -> Tensor:
+    held, rest = fusable(layer)
+    return rest(activate(x, held))
+
+
+def for_cell(layer: Layer, key: str) -> Activation:
+    layer.get(key)
+    activation = resolve(layer, key)
+    if not isinstance(activation, Activation):
+        raise Blocker(f"its {key} is not one that a recurrent cell can run")
+    return activation
+
+
+def _relu(layer: Layer) -> Activation | Callable[[Tensor], Tensor]:
+    top, slope = layer.get("max_value", None), float(layer.get("negative_slope", 0))
+    return general_relu(slope, top, float(layer.get("threshold", 0)))
+
+
+def general_relu(slope: float, top: float | None, threshold: float) -> Any:
+    if not threshold and top is None:
+        return Activation("leaky_relu", slope) if slope else Activation("relu")
+    if (slope, top, threshold) == (0, 6, 0):
+        return Activation("relu6")
+
+    def function(x: Any) -> Any:
+        above = np.clip(np.where(x <= threshold, 0, x), 0 if top is not None else None, top)
+        return above + slope * np.minimum(x - threshold, 0) if slope else above
+
+    return function
+
+
+_SIMPLE_LAYERS: dict[str, Callable[[Layer], Any]] = {
+    "Activation": lambda layer: resolve(layer, "activation"),
+    "ReLU": _relu,
+    "ELU": lambda layer: Activation("elu", layer.get("alpha")),
+    "LeakyReLU": lambda layer: Activation(
+        "leaky_relu", layer.get("alpha", layer.get("negative_slope", 0.3))
+    ),
+    "ThresholdedReLU": lambda layer: general_relu(0, None, float(layer.get("theta"))),
+}
+
+
+def run(activation: Any, x: Any) -> Tensor:
+    return activate(x, activation) if isinstance(activation, Activation) else activation(x)
+
+
+@lowers(" ".join(_SIMPLE_LAYERS), keeps_mask=True)
+def activation_layer(layer: Layer) -> Tensor:
+    return run(_SIMPLE_LAYERS[layer.kind](layer), layer.x)
+
+
+def masked_softmax(scores: Any, mask: Any, axis: Any, zero_masked: bool) -> Any:
+    if mask is None:
+        return across(scores, "softmax", axis)
+    weights: Any = across(np.where(mask, scores, -1e9), "softmax", axis)  # type: ignore[arg-type]
+    return np.where(mask, weights, 0) if zero_masked else weights
+
+
+@lowers("Softmax", keeps_mask=True)
+def softmax_layer(layer: Layer) -> Tensor:
+    layer.ignore("robust_masking")
+    mask = layer.mask_of(layer.input) if layer.rules.softmax_takes_mask else None
+    return masked_softmax(layer.x, mask, layer.get("axis"), layer.rules.softmax_zeroes_masked)
+
+
+def _per_element(layer: Layer, name: str) -> np.ndarray:
+    layer.ignore("shared_axes")
+    return layer.weight(name, *[None] * (layer.x.ndim - 1))
+
+
+@lowers("PReLU", keeps_mask=True)
+def prelu(layer: Layer) -> Tensor:
+    alpha = _per_element(layer, "alpha")
+    return apply(PReLU(alpha.shape, **layer.holding(alpha=alpha)), layer.x, role="")
+
+
+@lowers("ParametricSoftplus", keeps_mask=True)
+def parametric_softplus(layer: Layer) -> Tensor:
+    alphas, betas = (layer.constant(_per_element(layer, n), n) for n in ("alphas", "betas"))
+    return alphas * activate(betas * layer.x, Activation("softplus"))
+
+
+@lowers("SReLU", keeps_mask=True)
+def s_shaped_relu(layer: Layer) -> Any:
+    names = ("t_left", "a_left", "t_right", "a_right")
+    left, left_slope, width, right_slope = (
+        layer.constant(_per_element(layer, n), n) for n in names
+    )
+    shifted, width = layer.x - left, np.abs(width)
+    middle = np.minimum(np.maximum(shifted, 0), width)
+    tails = left_slope * np.minimum(shifted, 0) + right_slope * np.maximum(shifted - width, 0)
+    return left + middle + tails

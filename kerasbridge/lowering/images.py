@@ -1,0 +1,88 @@
+"""Preprocessing layers for images."""
+
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.lowering.layer import Layer
+from kerasbridge.lowering.registry import lowers
+from kerasbridge.lowering.windows import channels_last
+from kerasbridge.tracing import Tensor, apply
+from reference_engine.ops.resize import Resize
+
+_RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip
+GaussianBlur Grayscale Height Hue Invert Perspective Posterization Rotation Saturation Sharpness
+Shear Translation Width Zoom"""
+_TRAINING_ONLY = "AugMix CutMix Equalization MixUp Mosaic RandAugment Solarization"
+
+
+@lowers(" ".join([*(f"Random{name}" for name in _RANDOM.split()), _TRAINING_ONLY]))
+def augmentation(layer: Layer) -> Tensor:
+    layer.ignore_all()
+    layer.require_deterministic()
+    return layer.x.with_mask(None)
+
+
+def resize(x: Any, size: Any, method: Any = "bilinear", antialias: bool = False) -> Any:
+    x = x.astype(float)
+    for axis, length in zip((x.ndim - 3, x.ndim - 2), size, strict=True):
+        x = apply(Resize(axis, size=int(length), method=method, antialias=bool(antialias)), x)
+    return x
+
+
+def _target(layer: Layer) -> tuple[int, int]:
+    layer.ignore("bounding_box_format")
+    return layer.get("height"), layer.get("width")
+
+
+def _with_aspect(x: Any, size: tuple[int, int]) -> list[tuple[int, int]]:
+    """For height and width: the present size, and the size that gives the aspect of `size`."""
+    height, width = map(int, x.shape[-3:-1])
+    return [(height, width * size[0] // size[1]), (width, height * size[1] // size[0])]
+
+
+def _crop_centre(x: Any, sizes: list[tuple[int, int]]) -> Any:
+    kept = [(have, max(min(have, want), 1)) for have, want in sizes]
+    return x[..., *(slice((have - n) // 2, (have - n) // 2 + n) for have, n in kept), :]
+
+
+@lowers("Resizing")
+@channels_last
+def resizing(layer: Layer, x: Any) -> Any:
+    size, fill = _target(layer), layer.get("fill_value", 0.0)
+    layer.ignore("fill_mode")
+    crop, pad = layer.get("crop_to_aspect_ratio", False), layer.get("pad_to_aspect_ratio", False)
+    if crop:
+        x = _crop_centre(x, _with_aspect(x, size))
+    elif pad:
+        margins = [(max(want - have, 0) // 2,) * 2 for have, want in _with_aspect(x, size)]
+        x = np.pad(x, [(0, 0)] * (x.ndim - 3) + margins + [(0, 0)], constant_values=fill)
+    return resize(x, size, layer.get("interpolation"), layer.get("antialias", False))
+
+
+@lowers("CenterCrop")
+@channels_last
+def center_crop(layer: Layer, x: Any) -> Any:
+    size = _target(layer)
+    sizes = list(zip(map(int, x.shape[-3:-1]), size, strict=True))
+    if all(have >= want for have, want in sizes):
+        return _crop_centre(x, sizes)
+    return resize(_crop_centre(x, _with_aspect(x, size)), size)
+
+
+@lowers("RandomCrop")
+@channels_last
+def random_crop(layer: Layer, x: Any) -> Any:
+    layer.require_deterministic()
+    size = _target(layer)
+    if layer.rules.random_crop_resizes:
+        return resize(_crop_centre(x, _with_aspect(x, size)), size)
+    return x.with_mask(None)
+
+
+@lowers("AutoContrast")
+def auto_contrast(layer: Layer) -> Any:
+    layer.ignore("data_format bounding_box_format")  # Keras uses the same axes in either layout
+    x, (bottom, top) = layer.x, layer.get("value_range")
+    low, high = x.min((1, 2), keepdims=True), x.max((1, 2), keepdims=True)
+    return np.where(high == low, x, (x - low) / (high - low) * (top - bottom) + bottom)

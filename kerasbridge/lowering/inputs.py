@@ -1,0 +1,82 @@
+"""The shapes that a converted model accepts.
+
+Keras fixes the length of a sequence at what it was trained on. Where no layer depends on that
+length, it is set free, so that the model runs on any length and can be streamed.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.spec import LayerSpec, ModelSpec, Ref, leaves
+from reference_engine.graph import Input
+from reference_engine.shapes import ANY, BATCH, STEPS, Dim, Kind, free
+
+_RECURRENT = ("SimpleRNN", "LSTM", "GRU", "RNN", "ConvLSTM", "Bidirectional")
+
+
+def candidate_inputs(model: ModelSpec) -> Iterator[tuple[Input, ...]]:
+    """The inputs with batch and time free; with the batch free; and as declared."""
+    layers = {layer.name: layer for layer in model.layers}
+    sources = [layers[ref.layer] for ref in model.inputs]
+    names = model.input_keys or [source.name for source in sources]
+    declared = [_declared(source, model) for source in sources]
+    kinds = [_kind(source) for source in sources]
+    recurrent = any(layer.kind.startswith(_RECURRENT) for layer in model.walk())
+    time_major = any(layer.config.get("time_major") for layer in model.walk())
+    tokens = _token_sources(model)
+    for freedom in (2, 1, 0):
+        inputs = []
+        for index, (source, shape) in enumerate(zip(sources, declared, strict=True)):
+            dims: list[Dim] = [ANY if size is None else size for size in shape]
+            timed = len(shape) == 3 or (len(shape) > 3 and recurrent)
+            timed = timed or (len(shape) == 2 and source.name in tokens and shape[1] != 1)
+            batch, time = (1, 0) if time_major and timed else (0, 1)
+            if freedom > 0 and dims and not (time_major and timed and freedom == 1):
+                dims[batch] = BATCH
+            if freedom > 1 and timed:
+                dims[time] = free(f"{STEPS.name}_{index}") if index else STEPS
+            inputs.append(Input(names[index], tuple(dims), kinds[index], shape))
+        yield tuple(inputs)
+
+
+def _declared(source: LayerSpec, model: ModelSpec) -> tuple[int | None, ...]:
+    shape = source.config.get("batch_input_shape") or source.config.get("batch_shape")
+    shape = shape or _implied(model)
+    if not all(size is None or (type(size) is int and size > 0) for size in shape):
+        raise ConversionError(f"input {source.name!r} has the shape {shape!r:.80}")
+    return tuple(shape)
+
+
+def _implied(model: ModelSpec) -> list[Any]:
+    """The input of a Sequential that was never told its shape, from its first weights."""
+    first = next((layer for layer in model.walk() if layer.weights), None)
+    if first is not None and first.kind == "Embedding":
+        return [None, None]
+    if first is not None and first.kind.removesuffix("Cell") in ("SimpleRNN", "LSTM", "GRU"):
+        return [None, None, len(first.weights["kernel"])]
+    if first is not None and first.kind == "Dense":
+        sequences = any(layer.kind.startswith(_RECURRENT) for layer in model.walk())
+        return [None] * (1 + sequences) + [len(first.weights["kernel"])]
+    if first is not None and first.kind in ("Conv1D", "Conv2D", "Conv3D"):
+        return [None] * first.weights["kernel"].ndim
+    raise ConversionError("it records no input shape; call model.build(shape) and save it again")
+
+
+def _kind(source: LayerSpec) -> Kind:
+    config = source.config
+    dtype = str(config.get("input_dtype") or config.get("dtype"))
+    if config.get("ragged") or "string" in dtype or "complex" in dtype:
+        what = "ragged" if config.get("ragged") else f"of type {dtype:.20}"
+        raise ConversionError(f"input {source.name!r} is {what}, not a dense array of numbers")
+    return "bool" if dtype == "bool" else "int" if dtype.lstrip("u").startswith("int") else "float"
+
+
+def _token_sources(model: ModelSpec) -> set[str]:
+    """The layers that feed an Embedding, directly or as the start of a nested model."""
+    found = set()
+    for layer in model.layers:
+        if layer.kind.endswith("Embedding") or (layer.model and _token_sources(layer.model)):
+            refs = leaves([call.args for call in layer.calls])
+            found |= {ref.layer for ref in refs if isinstance(ref, Ref)}
+    return found

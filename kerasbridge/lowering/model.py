@@ -1,0 +1,144 @@
+"""From a ModelSpec to a Graph, or to the list of everything that stands in the way."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.dialects.releases import Release, Watched, Writer, rules_of
+from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.lowering import custom
+from kerasbridge.lowering.inputs import candidate_inputs
+from kerasbridge.lowering.walk import Walk
+from kerasbridge.spec import ModelSpec, leaves
+from kerasbridge.tracing import Tensor, TraceError, lift
+from reference_engine.errors import EngineError
+from reference_engine.graph import Graph, Input, LayerCall, Node, upstream
+from reference_engine.ops.base import Precision
+from reference_engine.shapes import TensorType
+
+_LISTED = 40  # blockers in one message
+
+
+@dataclass
+class Lowered:
+    """A graph if there are no failures; otherwise what could be learnt on the way."""
+
+    walk: Walk
+    inputs: tuple[Input, ...]
+    graph: Graph | None
+
+    def explain(self) -> str:
+        failures = list({failure.path: failure for failure in self.walk.failures}.values())
+        lines = [
+            f"  layer {f.path!r} ({f.layer.spec.source_kind}): {f.reason}"
+            for f in failures[:_LISTED]
+        ]
+        lines += [f"  and {len(failures) - _LISTED} more"] * (len(failures) > _LISTED)
+        if needs := {f.custom_name: f.layer for f in reversed(failures) if f.custom_name}:
+            lines.append("Write that code in NumPy, in a file like this, and pass it as --custom:")
+            lines += ["", custom.template(dict(reversed(needs.items())))]
+        elif any("weight" in failure.reason for failure in failures):
+            lines.append("Check that the weights belong to this architecture.")
+        return "\n".join(lines)
+
+
+def lower(
+    model: ModelSpec, writer: Writer, custom_layers: custom.CustomLayers, dtype: Precision | None
+) -> Lowered:
+    """Lower the model as its writer meant it. If the file does not tell which release that was,
+    every possible one has to give the same graph."""
+    stored = {array.dtype for layer in model.walk() for array in layer.weights.values()}
+    dtype = dtype or ("float64" if np.dtype("float64") in stored else "float32")
+    try:
+        with np.errstate(all="ignore"):
+            newest = _lower_as(writer.releases[-1], model, writer, custom_layers, dtype)
+            for release in writer.releases[:-1] if newest.graph else ():
+                if newest.walk.rules.differs(rules_of(release, writer.backend)):
+                    _require_same(newest, _lower_as(release, model, writer, custom_layers, dtype))
+    except (TraceError, *MALFORMED) as error:
+        cause = error if isinstance(error, EngineError) else repr(error)
+        raise ConversionError(f"its architecture is malformed: {cause!s:.300}") from error
+    return newest
+
+
+def _lower_as(
+    release: Release,
+    model: ModelSpec,
+    writer: Writer,
+    custom_layers: custom.CustomLayers,
+    dtype: Precision,
+) -> Lowered:
+    for inputs in candidate_inputs(model):
+        walk = Walk(model, writer, Watched(rules_of(release, writer.backend)), dtype, custom_layers)
+        builder = walk.builder
+        sources = [
+            Tensor(builder, builder.define(i.name, TensorType(i.shape, i.kind))) for i in inputs
+        ]
+        outputs = [
+            y if isinstance(y, Tensor) else lift(builder, y)
+            for y in leaves(walk.run_model(model, sources))
+        ]
+        if not walk.failures and (graph := _assemble(walk, inputs, outputs)):
+            return Lowered(walk, inputs, graph)
+        if not any(failure.about_shapes for failure in walk.failures):
+            break
+    return Lowered(walk, inputs, None)
+
+
+def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> Graph | None:
+    """The graph of the nodes that the outputs need."""
+    nodes, names = walk.builder.nodes, [y.name for y in outputs]
+    needed = upstream(nodes, names)
+    walk.failures += [failure for name, failure in walk.doubts.items() if name in needed]
+    if walk.failures:
+        return None
+    # Training leaves padded steps out of the loss.
+    masks = [None if y.mask is None else y.mask.name for y in outputs]
+    masks = [None if walk.doubts.keys() & upstream(nodes, [mask]) else mask for mask in masks]
+    needed |= upstream(nodes, masks)
+    kept = tuple(node for node in nodes if needed.intersection(node.outputs))
+    values = {spec.name for spec in inputs}.union(*(node.outputs for node in kept))
+    calls = tuple(_surviving(call, values) for call in walk.calls)
+    metadata: dict[str, Any] = {
+        "writer": str(walk.writer),
+        "output_masks": masks,
+        "frozen_layers": sorted(walk.frozen),
+    }
+    ops = {node.name: node.op.astype(walk.dtype) for node in kept}
+    kept = tuple(node._replace(op=ops[node.name]) for node in kept)
+    return Graph(inputs, kept, tuple(names), calls, metadata, walk.dtype)
+
+
+def _surviving(call: LayerCall, values: set[str]) -> LayerCall:
+    return call._replace(
+        inputs=tuple(name for name in call.inputs if name in values),
+        outputs=tuple(name if name in values else None for name in call.outputs),
+    )
+
+
+def _require_same(ours: Lowered, theirs: Lowered) -> None:
+    mine, other = _computation(ours.graph), _computation(theirs.graph)
+    if mine != other:
+        differing = (a for a, b in zip(mine, other, strict=False) if a != b)
+        layer = next(differing, mine[-1] if mine else [""])[0]
+        raise ConversionError(
+            f"it records no Keras version, and what layer {layer!r} computes depends on it.\n"
+            "Pass the version that saved it, such as --keras-version "
+            + ".".join(map(str, ours.walk.writer.releases[-2].version[:2]))
+        )
+
+
+def _computation(graph: Graph | None) -> list[tuple[Any, ...]]:
+    """What the outputs are computed by, with numbers in place of the values' names."""
+    if graph is None:
+        return []
+    needed, numbers = graph.upstream(graph.outputs), {i.name: n for n, i in enumerate(graph.inputs)}
+
+    def describe(node: Node) -> tuple[Any, ...]:
+        numbers.update((name, len(numbers)) for name in node.outputs)
+        wiring = [numbers[name] if name else None for name in node.inputs]
+        scalars = [array.item() for array in node.op.weights.values() if not array.ndim]
+        return node.layer, node.op.kind, node.op.settings(), wiring, repr(scalars)
+
+    return [describe(node) for node in graph.nodes if needed.intersection(node.outputs)]

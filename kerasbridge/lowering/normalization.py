@@ -1,0 +1,133 @@
+"""Normalising layers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.registry import lowers
+from kerasbridge.tracing import Tensor, apply
+from reference_engine.ops.norm import BatchNorm, LayerNorm
+
+
+def _axes(layer: Layer, default: Any = -1) -> tuple[int, ...]:
+    return tuple(sorted(normalize_axis_tuple(layer.get("axis", default), layer.x.ndim)))
+
+
+def _along(layer: Layer, name: str, axes: tuple[int, ...], absent: float | None = None) -> Any:
+    """A weight with one value for each position of `axes`, whatever its stored shape."""
+    stored = layer.spec.weights.get(name)
+    if stored is not None and len(axes) == 1 == stored.ndim:
+        return layer.weight(name, None)
+    shape = [int(layer.x.shape[axis]) for axis in axes]
+    if stored is None:
+        return layer.weight(name, *shape, default=absent)
+    return layer.weight(name, *stored.shape).reshape(shape)
+
+
+def _spread(layer: Layer, name: str, axes: tuple[int, ...], absent: float | None = None) -> Any:
+    others = [axis for axis in range(layer.x.ndim) if axis not in axes]
+    return layer.constant(np.expand_dims(_along(layer, name, axes, absent), others), name)
+
+
+def _affine(layer: Layer, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
+    layer.ignore("scale center")
+    return {"gamma": _along(layer, "gamma", axes, 1), "beta": _along(layer, "beta", axes, 0)}
+
+
+@lowers("BatchNormalization", keeps_mask=True)
+def batch_normalization(layer: Layer) -> Any:
+    layer.ignore("momentum synchronized fused virtual_batch_size adjustment")
+    layer.ignore("renorm renorm_clipping renorm_momentum")
+    layer.skip_weights("renorm")
+    layer.argument("mask")
+    if layer.spec.config.get("trainable", True):
+        layer.require_deterministic()
+    x, axes, epsilon = layer.x, _axes(layer), float(layer.get("epsilon"))
+    weights = _affine(layer, axes)
+    weights |= {name: _along(layer, f"moving_{name}", axes) for name in ("mean", "variance")}
+    if (mode := layer.get("mode", 0)) == 2:
+        raise Blocker("mode 2 normalises by each batch's statistics, so rows affect one another")
+    divisor = layer.rules.batch_norm_divisor
+    if mode == 1:
+        if divisor != "sqrt(s + e)":
+            raise Blocker("mode 1 changed its meaning within Keras 1.0")
+        deviation = np.sqrt(x.var(-1, keepdims=True) + epsilon) + epsilon
+        return weights["gamma"] * (x - x.mean(-1, keepdims=True)) / deviation + weights["beta"]
+    if divisor != "sqrt(s + e)":
+        layer.note(f"this Keras divides by {divisor}, where s is running_std")
+        deviation = weights["variance"] if divisor == "s + e" else np.sqrt(weights["variance"])
+        weights["variance"], epsilon = np.square(deviation + epsilon), 0.0
+    op = BatchNorm(
+        axes=axes, shape=weights["mean"].shape, epsilon=epsilon, **layer.holding(**weights)
+    )
+    return apply(op, x, role="")
+
+
+@lowers("LayerNormalization", keeps_mask=True)
+def layer_normalization(layer: Layer) -> Any:
+    layer.get("axis")
+    x, axes, epsilon = layer.x, _axes(layer), float(layer.get("epsilon"))
+    weights = _affine(layer, axes)
+    if layer.get("rms_scaling", False):  # despite its name, by the variance
+        return x / np.sqrt(x.var(axes, keepdims=True) + epsilon) * _spread(layer, "gamma", axes)
+    op = LayerNorm(
+        axes=axes, shape=weights["gamma"].shape, epsilon=epsilon, **layer.holding(**weights)
+    )
+    return apply(op, x, role="")
+
+
+@lowers("RMSNormalization")
+def rms_normalization(layer: Layer) -> Any:
+    x: Any = layer.x
+    axes = _axes(layer)
+    scale = layer.constant(_along(layer, "scale", axes), "scale")  # broadcast from the last axis
+    return x / np.sqrt(np.square(x).mean(axes, keepdims=True) + layer.get("epsilon")) * scale
+
+
+@lowers("GroupNormalization", keeps_mask=True)
+def group_normalization(layer: Layer) -> Any:
+    layer.ignore("scale center")
+    x, (axis,), groups = layer.x, _axes(layer), layer.get("groups")
+    if x.mask is not None and layer.rules.group_norm_takes_mask:
+        raise Blocker("tf.keras weights its statistics by a mask that it cannot line up")
+    channels = int(x.shape[axis])
+    groups = channels if groups == -1 else groups
+    grouped = x.reshape(*x.shape[:axis], groups, channels // groups, *x.shape[axis + 1 :])
+    within = tuple(a for a in range(1, grouped.ndim) if a != axis)
+    centred = grouped - grouped.mean(within, keepdims=True)
+    y = centred / np.sqrt(np.square(centred).mean(within, keepdims=True) + layer.get("epsilon"))
+    return y.reshape(x.shape) * _spread(layer, "gamma", (axis,), 1) + _spread(
+        layer, "beta", (axis,), 0
+    )
+
+
+def unit_length(x: Any, axis: Any, epsilon: float) -> Any:
+    return x / np.sqrt(np.maximum(np.square(x).sum(axis, keepdims=True), epsilon))
+
+
+@lowers("UnitNormalization", keeps_mask=True)
+def unit_normalization(layer: Layer) -> Any:
+    return unit_length(layer.x, _axes(layer), layer.rules.unit_norm_epsilon)
+
+
+@lowers("Normalization")
+def normalization(layer: Layer) -> Tensor:
+    x, axes = layer.x, _axes(layer, ())
+    layer.skip_weights("count")
+    statistics = []
+    for name in ("mean", "variance"):
+        given = layer.get(name, None)
+        if given is None:
+            values = _along(layer, name, axes)
+        else:
+            shape = [int(x.shape[axis]) for axis in axes]
+            values = np.asarray(given, layer.context.dtype)
+            fits = values.size == np.prod(shape)
+            values = values.reshape(shape) if fits else np.broadcast_to(values, shape)
+        statistics.append(np.expand_dims(values, [a for a in range(x.ndim) if a not in axes]))
+    mean = layer.constant(statistics[0], "mean")
+    deviation = layer.constant(np.maximum(np.sqrt(statistics[1]), 1e-7), "deviation")
+    y = x * deviation + mean if layer.get("invert", False) else (x - mean) / deviation
+    return y.with_mask(layer.input.mask if layer.rules.preprocessing_keeps_mask else None)

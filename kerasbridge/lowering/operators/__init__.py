@@ -1,0 +1,62 @@
+"""The nodes that `x * 2`, slicing and `tf.*` or `keras.ops.*` calls leave among the layers."""
+
+from collections.abc import Callable, Mapping
+from inspect import signature
+from typing import Any
+
+from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.registry import lowers
+from kerasbridge.spec import OPERATION, map_leaves
+from kerasbridge.tracing import Tensor
+
+
+def _call(
+    layer: Layer, table: Mapping[str, Callable[..., Any]], name: str, /, *args: Any, **kwargs: Any
+) -> Any:
+    if name not in table:
+        raise Blocker(f"the operation {name!r} is not supported", custom_name=layer.spec.name)
+    kwargs = {key: value for key, value in kwargs.items() if key != "name" and value is not None}
+    try:
+        signature(table[name]).bind(*args, **kwargs)
+    except TypeError as error:
+        raise Blocker(f"{name} is called in a way that is not supported: {error}") from error
+    layer.ignore_all()
+    for key in layer.kwargs:
+        layer.argument(key)
+    return map_leaves(_unmasked, table[name](*args, **kwargs))
+
+
+def _unmasked(value: Any) -> Any:
+    return value.with_mask(None) if isinstance(value, Tensor) else value
+
+
+# The tables load on demand, since most models have no operator node.
+
+
+@lowers("TFOpLambda SlicingOpLambda")
+def tensorflow_function(layer: Layer) -> Any:
+    from kerasbridge.lowering.operators.tf_functions import FUNCTIONS
+
+    name = layer.get("function").removeprefix("compat.v1.").removeprefix("math.")
+    return _call(layer, FUNCTIONS, name, *layer.args, **layer.kwargs)
+
+
+@lowers("TensorFlowOpLayer")
+def tensorflow_kernel(layer: Layer) -> Any:
+    from kerasbridge.lowering.operators.tf_kernels import KERNELS, attributes
+
+    node, tensors = layer.get("node_def"), layer.args[0]
+    operands = list(tensors) if type(tensors) is list else [tensors]
+    for position, constant in sorted((int(k), v) for k, v in layer.get("constants", {}).items()):
+        operands.insert(position, constant)
+    return _call(layer, KERNELS, node["op"], *operands, **attributes(node))
+
+
+@lowers(OPERATION)
+def keras_operation(layer: Layer) -> Any:
+    from kerasbridge.lowering.operators.keras_ops import OPERATIONS
+
+    name, settings = layer.spec.source_kind, dict(layer.spec.config)
+    if isinstance(settings.get("dtype"), dict):  # a policy, which early operations carried
+        del settings["dtype"]
+    return _call(layer, OPERATIONS, name, *layer.args, **settings | layer.kwargs)

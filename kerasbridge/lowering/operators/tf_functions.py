@@ -1,0 +1,132 @@
+"""The `tf.*` functions that TFOpLambda and SlicingOpLambda name, with TensorFlow's arguments."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.lowering.images import resize
+from kerasbridge.lowering.normalization import unit_length
+from kerasbridge.lowering.operators import common
+from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
+from kerasbridge.lowering.preprocessing import one_hot
+from kerasbridge.spec import ShapeOf
+
+
+def _key(spec: Any) -> Any:
+    if isinstance(spec, dict):
+        return slice(spec["start"], spec["stop"], spec["step"])
+    return tuple(map(_key, spec)) if isinstance(spec, list) else spec
+
+
+def _one_hot(
+    indices: Any,
+    depth: int,
+    on_value: Any = 1.0,
+    off_value: Any = 0.0,
+    axis: int = -1,
+    dtype: Any = "float",
+) -> Any:
+    return common.cast(np.where(one_hot(indices, depth, axis), on_value, off_value), dtype)
+
+
+def _norm(x: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool = False) -> Any:
+    return np.linalg.norm(x, None if ord in ("euclidean", "fro") else ord, axes(axis), keepdims)
+
+
+def _like(function: Function) -> Function:
+    return lambda x, dtype=None, optimize=True: common.cast(function(x), dtype or x.dtype)
+
+
+def _gather(x: Any, indices: Any, axis: int = 0, validate_indices: bool = False) -> Any:
+    return x[indices] if isinstance(x, ShapeOf) else np.take(value(x), value(indices), axis)
+
+
+_ALIASES = {
+    "__operators__.add": "add",
+    "__operators__.eq": "equal",
+    "__operators__.ne": "not_equal",
+    "truediv": "divide",
+    "realdiv": "divide",
+    "floordiv": "floor_divide",
+    "floor_div": "floor_divide",
+    "floormod": "mod",
+    "is_nan": "isnan",
+    "is_inf": "isinf",
+    "is_finite": "isfinite",
+    "identity": "stop_gradient",
+    "nn.tanh": "tanh",
+    "nn.sigmoid": "sigmoid",
+    "nn.softsign": "softsign",
+    "nn.softplus": "softplus",
+}
+
+FUNCTIONS: dict[str, Function] = {
+    **ELEMENTWISE,
+    **{alias: ELEMENTWISE[name] for alias, name in _ALIASES.items()},
+    **{f"reduce_{name}": function for name, function in REDUCTIONS.items()},
+    **{f"nn.{name}": common.activation(name) for name in "relu relu6 elu selu silu".split()},
+    "reduce_variance": REDUCTIONS["var"],
+    "nn.swish": common.activation("silu"),
+    "nn.leaky_relu": lambda x, alpha=0.2: common.parametrised("leaky_relu", alpha)(x),
+    "nn.gelu": lambda x, approximate=False: common.gelu(x, approximate),
+    "nn.softmax": common.across("softmax"),
+    "nn.log_softmax": common.across("log_softmax"),
+    "nn.bias_add": lambda x, bias, data_format="NHWC": x + {"NHWC": value(bias)}[data_format],
+    "add_n": lambda inputs: reduce(np.add, inputs),
+    "scalar_mul": lambda scalar, x: scalar * x,
+    "clip_by_value": lambda x, clip_value_min, clip_value_max: np.clip(
+        x, value(clip_value_min), value(clip_value_max)
+    ),
+    "where": lambda condition, x, y: np.where(value(condition), value(x), value(y)),
+    "cast": common.cast,
+    "convert_to_tensor": lambda x, dtype=None, dtype_hint=None: (
+        common.cast(x, dtype) if dtype else x
+    ),
+    "argmax": lambda x, axis=0, output_type=None: np.argmax(x, axis),
+    "argmin": lambda x, axis=0, output_type=None: np.argmin(x, axis),
+    "count_nonzero": lambda x, axis=None, keepdims=False, dtype="int": common.cast(
+        np.count_nonzero(x, axes(axis), keepdims=keepdims), dtype
+    ),
+    "cumsum": common.cumsum,
+    "norm": _norm,
+    "l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, axes(axis), epsilon),
+    "linalg.matmul": lambda a, b, transpose_a=False, transpose_b=False: common.matmul(
+        a, b, transpose_a, transpose_b
+    ),
+    "linalg.matrix_transpose": lambda a, conjugate=False: a.swapaxes(-1, -2),
+    "tensordot": lambda a, b, axes: np.tensordot(value(a), value(b), axes),
+    "einsum": lambda equation, *operands: np.einsum(equation, *map(value, operands)),
+    "__operators__.getitem": lambda x, slice_spec=None: common.getitem(x, _key(slice_spec)),
+    "slice": common.block,
+    "gather": _gather,
+    "shape": lambda x, out_type=None: ShapeOf(x.shape),
+    "reshape": lambda x, shape: np.reshape(value(x), shape),
+    "expand_dims": lambda x, axis: np.expand_dims(value(x), axis),
+    "squeeze": lambda x, axis=None: np.squeeze(x, axes(axis) if axis != [] else None),
+    "transpose": lambda x, perm=None, conjugate=False: np.transpose(x, perm),
+    "reverse": lambda x, axis: np.flip(x, axes(axis)),
+    "roll": lambda x, shift, axis: np.roll(x, shift, axis),
+    "concat": common.concatenate,
+    "stack": common.stack,
+    "unstack": lambda x, num=None, axis=0: list(
+        x if isinstance(x, ShapeOf) else np.unstack(x, axis=axis)
+    ),
+    "split": lambda x, num_or_size_splits, axis=0, num=None: common.split(
+        x, num_or_size_splits, axis
+    ),
+    "tile": lambda x, multiples: np.tile(value(x), multiples),
+    "repeat": lambda x, repeats, axis=None: np.repeat(value(x), repeats, axis),
+    "broadcast_to": lambda x, shape: np.broadcast_to(value(x), shape),
+    "pad": common.pad,
+    "one_hot": _one_hot,
+    "range": lambda start, limit=None, delta=1, dtype="int": common.cast(
+        common.arange(start, limit, delta), dtype
+    ),
+    "zeros_like": _like(np.zeros_like),
+    "ones_like": _like(np.ones_like),
+    "zeros": lambda shape, dtype="float": common.cast(common.filled(shape, 0.0), dtype),
+    "ones": lambda shape, dtype="float": common.cast(common.filled(shape, 1.0), dtype),
+    "fill": lambda dims, value: common.filled(dims, value),
+    "image.resize": resize,
+}

@@ -1,0 +1,119 @@
+"""The TensorFlow kernels that a TensorFlowOpLayer names, with their NodeDef attributes."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.dialects.binding import snake_case
+from kerasbridge.lowering.operators import common
+from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
+from kerasbridge.lowering.operators.tf_functions import FUNCTIONS
+from kerasbridge.spec import ShapeOf
+
+_TYPE_ATTRIBUTES = {"SrcT", "Index", "N", "Truncate", "out_type", "output_type", "num_split", "num"}
+_TYPE_ATTRIBUTES |= {
+    "incompatible_shape_error",
+    "index_type",
+    "grad_a",
+    "grad_b",
+    "grad_x",
+    "grad_y",
+}
+
+
+def attributes(node: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that say more than the types and counts of the operands."""
+    found = {}
+    for name, entry in node.get("attr", {}).items():
+        if name == "num_split" and node["op"] == "Split":
+            found[name] = int(entry["i"])
+        elif name not in _TYPE_ATTRIBUTES and not name.startswith(("T", "_")):
+            ((kind, content),) = entry.items()
+            if kind == "list":
+                content = [int(n) for n in content.get("i", [])]
+            found[name] = int(content) if kind == "i" else content
+    return found
+
+
+def _strided_slice(x: Any, begin: Any, end: Any, strides: Any, **masks: int) -> Any:
+    key: list[Any] = []
+    for place, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
+        bits = {name.removesuffix("_mask") for name, mask in masks.items() if mask >> place & 1}
+        if "ellipsis" in bits or "new_axis" in bits:
+            key.append(... if "ellipsis" in bits else None)
+        elif "shrink_axis" in bits:
+            key.append(start)
+        else:
+            key.append(
+                slice(None if "begin" in bits else start, None if "end" in bits else stop, step)
+            )
+    return common.getitem(x, tuple(key))
+
+
+def _batch_matmul(a: Any, b: Any, adj_x: bool = False, adj_y: bool = False) -> Any:
+    return common.matmul(a, b, adj_x, adj_y)
+
+
+def _select(condition: Any, a: Any, b: Any) -> Any:
+    """Unlike its successor, it lines the condition up with the first axes."""
+    return np.where(np.expand_dims(condition, tuple(range(condition.ndim, np.ndim(a)))), a, b)
+
+
+_SAME_NAME = """Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Floor Ceil Round Sin Cos Tan
+Tanh Asin Acos Atan Atan2 Erf Sigmoid Softplus Softsign Add Pow Maximum Minimum Equal NotEqual Less
+LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot SquaredDifference StopGradient"""
+_OTHER_NAME = {
+    "AddV2": "add",
+    "Sub": "subtract",
+    "Mul": "multiply",
+    "RealDiv": "divide",
+    "DivNoNan": "divide_no_nan",
+    "FloorDiv": "floor_divide",
+    "FloorMod": "mod",
+    "Neg": "negative",
+    "Identity": "identity",
+    "IsNan": "isnan",
+    "SelectV2": "where",
+    "ClipByValue": "clip_by_value",
+    "LeakyRelu": "nn.leaky_relu",
+    "MatMul": "linalg.matmul",
+    "ReverseV2": "reverse",
+    "ArgMax": "argmax",
+    "ArgMin": "argmin",
+}
+
+KERNELS: dict[str, Function] = {
+    **{name: ELEMENTWISE[snake_case(name)] for name in _SAME_NAME.split()},
+    **{name: FUNCTIONS[function] for name, function in _OTHER_NAME.items()},
+    **{name: REDUCTIONS[name.lower()] for name in "Sum Mean Max Min Prod Any All".split()},
+    **{
+        n: FUNCTIONS[f"nn.{snake_case(n)}"]
+        for n in "Relu Relu6 Elu Selu Softmax LogSoftmax".split()
+    },
+    **{
+        name: FUNCTIONS[snake_case(name)]
+        for name in "Reshape ExpandDims Transpose Tile Slice Pad Cumsum Shape Range Fill".split()
+    },
+    **{name: FUNCTIONS[snake_case(name)] for name in "ZerosLike OnesLike BroadcastTo".split()},
+    "AddN": lambda *terms: reduce(np.add, terms),
+    "BiasAdd": lambda x, bias, data_format="TkhXQw==": (
+        x + {"TkhXQw==": value(bias)}[data_format]
+    ),  # NHWC
+    "Cast": lambda x, DstT: common.cast(x, DstT),
+    "Select": _select,
+    "BatchMatMul": _batch_matmul,
+    "BatchMatMulV2": _batch_matmul,
+    "StridedSlice": _strided_slice,
+    "Squeeze": lambda x, squeeze_dims=(): np.squeeze(x, axes(squeeze_dims) or None),
+    "ConcatV2": lambda *operands: common.concatenate(operands[:-1], operands[-1]),
+    "Pack": lambda *values, axis=0: common.stack(values, axis),
+    "Unpack": lambda x, axis=0: list(x if isinstance(x, ShapeOf) else np.unstack(x, axis=axis)),
+    "Split": lambda axis, x, num_split: common.split(x, num_split, axis),
+    "SplitV": common.split,
+    "PadV2": lambda x, paddings, fill: common.pad(x, paddings, "constant", fill),
+    "GatherV2": lambda x, indices, axis, batch_dims=0: {0: FUNCTIONS["gather"]}[batch_dims](
+        x, indices, axis
+    ),
+    "OneHot": FUNCTIONS["one_hot"],
+}

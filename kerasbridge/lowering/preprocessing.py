@@ -1,0 +1,59 @@
+"""Preprocessing layers for numbers and categories."""
+
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.registry import lowers
+from kerasbridge.tracing import Tensor
+from reference_engine.errors import ShapeError
+
+MAX_CATEGORIES = 1 << 24
+
+
+@lowers("Rescaling")
+def rescaling(layer: Layer) -> Tensor:
+    y = layer.x * layer.constant(layer.get("scale"), "scale")
+    if np.any(offset := layer.get("offset", 0)):
+        y = y + layer.constant(offset, "offset")
+    return y.with_mask(layer.input.mask if layer.rules.preprocessing_keeps_mask else None)
+
+
+def counting(count: int) -> np.ndarray:
+    if not 0 <= count <= MAX_CATEGORIES:
+        raise ShapeError(f"a range of {count} numbers is too long")
+    return np.arange(count)
+
+
+def one_hot(ids: Any, depth: int, axis: int = -1) -> Any:
+    return np.moveaxis((ids.astype(int)[..., None] == counting(depth)).astype(float), -1, axis)
+
+
+def _encode(layer: Layer, ids: Any, depth: int, mode: str) -> Any:
+    if layer.get("sparse", False):
+        raise Blocker("its output is a sparse tensor")
+    if mode == "int":
+        return ids
+    if mode == "one_hot":
+        return one_hot(ids[..., 0] if ids.ndim > 1 and ids.dims[-1] == 1 else ids, depth)
+    hot, weights = one_hot(ids, depth), layer.argument("count_weights")
+    if mode == "count":
+        return (hot if weights is None else hot * weights[..., None]).sum(min(ids.ndim - 1, 1))
+    if mode not in ("multi_hot", "binary"):
+        raise Blocker(f"its output_mode {mode!r} is unknown")
+    return hot.max(min(ids.ndim - 1, 1))
+
+
+@lowers("CategoryEncoding")
+def category_encoding(layer: Layer) -> Any:
+    depth = layer.get("num_tokens", None) or layer.get("max_tokens")
+    return _encode(layer, layer.input, depth, layer.get("output_mode"))
+
+
+@lowers("Discretization")
+def discretization(layer: Layer) -> Any:
+    layer.ignore("num_bins epsilon")
+    edges = np.asarray(layer.get("bin_boundaries"), np.float32)
+    bins = len(edges) - (layer.x[..., None] < edges).sum(-1)  # so that NaN falls into the last
+    return _encode(layer, bins, len(edges) + 1, layer.get("output_mode", "int"))

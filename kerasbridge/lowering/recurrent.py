@@ -1,0 +1,182 @@
+"""Recurrent layers, cells and Bidirectional."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasbridge.gates import fuse_gru_biases
+from kerasbridge.lowering import windows
+from kerasbridge.lowering.activations import for_cell
+from kerasbridge.lowering.core import bias_of
+from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.registry import lowers
+from kerasbridge.spec import leaves
+from kerasbridge.tracing import Tensor, apply_all
+from reference_engine.ops.recurrent import GRU, LSTM, ConvLSTM, Recurrent, SimpleRNN
+
+_RECURRENT = "SimpleRNN LSTM GRU ConvLSTM#D RNN"
+
+
+class Feed(NamedTuple):
+    x: Tensor
+    mask: Tensor | None
+    initial: list[Tensor]
+
+
+def _cell(layer: Layer) -> Recurrent:
+    """The op for a layer or cell, before its direction and outputs are set."""
+    if layer.spec.problem:
+        raise Blocker(layer.spec.problem)
+    kind = layer.kind.removesuffix("Cell")
+    if kind not in ("SimpleRNN", "LSTM", "GRU") and not kind.startswith("ConvLSTM"):
+        raise Blocker(f"{layer.spec.source_kind!r} is not one of Keras' own recurrent cells")
+    layer.ignore("implementation consume_less unit_forget_bias use_cudnn")
+    layer.require_deterministic("dropout", "recurrent_dropout")
+    options: dict[str, Any] = {"use_bias": bool(layer.get("use_bias", True))}
+    options["activation"] = for_cell(layer, "activation")
+    if kind != "SimpleRNN":
+        options["gate_activation"] = for_cell(layer, "recurrent_activation")
+    size: tuple[int, ...] = ()
+    op: Any = {"SimpleRNN": SimpleRNN, "LSTM": LSTM, "GRU": GRU}.get(kind, ConvLSTM)
+    if op is ConvLSTM:
+        options |= windows.convolution_window(layer)._asdict()
+        size = options["size"]
+        if layer.rules.theano_padding and not all(n % 2 for n in size):
+            raise Blocker("Theano pads the state of a kernel of even size in its own way")
+    units = layer.get("filters" if size else "units")
+    width = len(op.gates) * units
+    kernel = layer.weight("kernel", *size, None, width)
+    weights = {
+        "kernel": kernel,
+        "recurrent_kernel": layer.weight("recurrent_kernel", *size, units, width),
+    }
+    if op is GRU and layer.get("reset_after", False):
+        options["reset_after"] = True
+        weights |= fuse_gru_biases(*bias_of(layer, 2, width).astype(layer.context.dtype))
+        layer.note("reset_after=True: z and r biases folded, recurrent_bias kept")
+    else:
+        weights["bias"] = bias_of(layer, width)[None]
+    if op is GRU and "reset_after" not in layer.spec.config:
+        layer.note("no reset_after key, which means False")
+    return op(kernel.shape[-2], units, **options, **layer.holding(**weights))
+
+
+def _cells(layer: Layer) -> Iterator[Recurrent]:
+    if layer.kind not in ("RNN", "StackedRNNCells"):
+        yield _cell(layer)
+        return
+    for spec in layer.spec.children:
+        inner = layer.inner(spec)
+        yield from _cells(inner)
+        inner.finish()
+
+
+def _feed(layer: Layer) -> Feed:
+    x, *initial = layer.inputs
+    given = [*layer.args[1:], layer.argument("initial_state")]
+    initial = initial or [layer.tensor(state) for state in leaves(given) if state is not None]
+    mask = layer.mask_of(x)
+    if initial and mask is x.mask and not layer.rules.mask_applies_with_initial_state:
+        if mask is not None:
+            layer.note("Keras 3 ignores the mask when there is an initial state")
+        mask = None
+    return Feed(x.astype(float), mask, [state.astype(float) for state in initial])
+
+
+def _scan(
+    layer: Layer, feed: Feed, zero_masked: bool, role: str = ""
+) -> tuple[Tensor, list[Tensor]]:
+    """Run a layer's cells. The sequence is in input order, whatever the direction."""
+    x, mask, initial = feed
+    reverse, stateful = bool(layer.get("go_backwards", False)), bool(layer.get("stateful", False))
+    sequences, unroll = bool(layer.get("return_sequences")), layer.get("unroll", False)
+    layer.ignore("return_state zero_output_for_mask")
+    if stateful and initial and layer.rules.state_overrides_initial_state:
+        raise Blocker("it is stateful and has an initial state, between which tf.keras switches")
+    if time_major := layer.get("time_major", False):
+        x, mask = x.swapaxes(0, 1), None if mask is None else mask.swapaxes(0, 1)
+    if first := layer.get("data_format", None) == "channels_first":
+        x, initial = np.moveaxis(x, 2, -1), [np.moveaxis(s, 1, -1) for s in initial]  # type: ignore[assignment,misc]
+    if mask is not None and mask.ndim == x.ndim and mask.dims[-1] == 1:
+        mask = mask.squeeze(-1)
+
+    # An unrolled loop zeroes by the mask in input order, even when it runs backwards.
+    misplaced = mask is not None and zero_masked and unroll and reverse and sequences
+    masked_output: Any = "previous"
+    if mask is not None and zero_masked and not misplaced:
+        masked_output = "zero"
+    elif mask is not None and (initial or stateful) and layer.rules.masked_step_shows_state:
+        masked_output = "previous" if unroll else "state"
+    cells = list(_cells(layer))
+    order = slice(None, None, -1 if layer.rules.stacked_states_reversed and cells[1:] else 1)
+    if initial and len(initial) != sum(len(cell.state_names) for cell in cells):
+        raise Blocker(f"it is given {len(initial)} initial states or constants, which do not fit")
+    pending = iter(initial)
+    starts = [[next(pending) for _ in c.state_names if initial] for c in cells[order]][order]
+    states = []
+    for index, (cell, start) in enumerate(zip(cells, starts, strict=True)):
+        op = replace(
+            cell,
+            return_sequences=sequences or cell is not cells[-1],
+            reverse=reverse,
+            masked_output=masked_output,
+            stateful=stateful,
+        )
+        name = f"{role}/cell_{index}".lstrip("/") if cells[1:] else role
+        x, *final = apply_all(op, x, mask, *start, role=name)
+        states.append([np.moveaxis(s, -1, 1) if first else s for s in final])
+    y: Any = np.where(np.flip(mask, 1)[..., None], x, 0) if misplaced else x  # type: ignore[call-overload]
+    y = np.moveaxis(y, -1, 1 + sequences) if first else y
+    return y.swapaxes(0, 1) if time_major and sequences else y, leaves(states[order])
+
+
+def _passed_on(layer: Layer, sequences: bool) -> Tensor | None:
+    mask = layer.mask_of(layer.inputs[0]) if sequences else None
+    if mask is not None and not layer.rules.mask_survives_recurrence:
+        layer.note("Keras 3.16 drops the mask after this layer")
+        return None
+    return mask
+
+
+@lowers(_RECURRENT)
+def recurrent(layer: Layer) -> Any:
+    y, states = _scan(layer, _feed(layer), layer.get("zero_output_for_mask", False))
+    sequences = layer.get("return_sequences")
+    if sequences and layer.get("go_backwards", False):
+        y = np.flip(y, 0 if layer.get("time_major", False) else 1)  # type: ignore[assignment]
+    y = y.with_mask(_passed_on(layer, sequences))
+    return [y, *states] if layer.get("return_state", False) else y
+
+
+_MERGES: dict[str | None, Any] = {
+    "sum": lambda a, b: [a + b],
+    "mul": lambda a, b: [a * b],
+    "ave": lambda a, b: [(a + b) * 0.5],
+    "concat": lambda a, b: [np.concatenate([a, b], -1)],
+    None: lambda a, b: [a, b],
+}
+
+
+@lowers("Bidirectional")
+def bidirectional(layer: Layer) -> Any:
+    x, mask, initial = _feed(layer)
+    halves = initial[: len(initial) // 2], initial[len(initial) // 2 :]
+    outputs, states = [], []
+    for role, half in zip(("forward", "backward"), halves, strict=True):
+        inner = layer.inner(layer.spec.inner[f"{role}_layer"])
+        sequences = bool(inner.get("return_sequences"))
+        zero_masked = sequences and layer.rules.bidirectional_zeroes_masked
+        y, final = _scan(inner, Feed(x, mask, half), zero_masked, role)
+        # Keras flips the backward layer's sequence, even if that is the one that ran forwards.
+        if sequences and bool(inner.get("go_backwards", False)) != (role == "backward"):
+            y = np.flip(y, 0 if inner.get("time_major", False) else 1)  # type: ignore[assignment]
+        outputs.append(y)
+        states += final if inner.get("return_state", False) else []
+        inner.finish()
+    if mask is not None and sequences:
+        layer.note(f"masked steps {'are zero' if zero_masked else 'repeat the previous output'}")
+    passed = _passed_on(layer, sequences)
+    merged = [y.with_mask(passed) for y in _MERGES[layer.get("merge_mode", None)](*outputs)]
+    return merged[0] if len(merged + states) == 1 else merged + states

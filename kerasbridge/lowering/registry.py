@@ -1,0 +1,44 @@
+"""Which function lowers which Keras class, and which classes are refused and why."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from kerasbridge.lowering.layer import Layer
+
+Lowering = Callable[["Layer"], Any]
+
+
+class Entry(NamedTuple):
+    lower: Lowering
+    keeps_mask: bool  # the first input's mask passes to the output
+
+
+LOWERINGS: dict[str, Entry] = {}
+
+_STRINGS = "it works on strings or look-up tables; apply it before the model"
+_CODE = "it wraps code of another framework"
+REFUSED = {
+    **dict.fromkeys(("TextVectorization", "StringLookup", "IntegerLookup"), _STRINGS),
+    **dict.fromkeys(("Hashing", "HashedCrossing", "FeatureSpace", "DenseFeatures"), _STRINGS),
+    **dict.fromkeys(("TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"), _CODE),
+    "TernaryDense": "it is quantised",
+    "MaxNumBoundingBoxes": "it works on bounding boxes, not on tensors",
+}
+
+
+def names_of(pattern: str) -> list[str]:
+    """The class names in `pattern`, where `Conv#D` stands for the 1-D, 2-D and 3-D classes."""
+    spelled = (name.replace("#", rank) for name in pattern.split() for rank in "123")
+    return list(dict.fromkeys(spelled))
+
+
+def lowers(pattern: str, keeps_mask: bool = False) -> Callable[[Lowering], Lowering]:
+    def register(function: Lowering) -> Lowering:
+        for name in names_of(pattern):
+            if name in LOWERINGS:
+                raise ValueError(f"{name} has two lowerings")
+            LOWERINGS[name] = Entry(function, keeps_mask)
+        return function
+
+    return register

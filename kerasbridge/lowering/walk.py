@@ -1,0 +1,242 @@
+"""Lowering a model once: each call of each layer, in an order that has its inputs ready."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from kerasbridge.dialects.releases import Watched, Writer
+from kerasbridge.dialects.topology import parse_layer
+from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.lowering import custom
+from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.registry import LOWERINGS, REFUSED
+from kerasbridge.spec import Call, LayerSpec, ModelSpec, Ref, ShapeOf, leaves, map_leaves
+from kerasbridge.tracing import Builder, Tensor, TraceError, apply
+from reference_engine.errors import EngineError, ShapeError
+from reference_engine.graph import LayerCall
+from reference_engine.ops.base import Precision
+from reference_engine.ops.elementwise import Cast
+from reference_engine.shapes import ANY, TensorType
+
+MAX_CALLS = 200_000  # of layers; nested models that call one another could multiply without end
+
+
+class Failure(NamedTuple):
+    """A layer that cannot be converted."""
+
+    path: str
+    layer: Layer
+    reason: str
+    custom_name: str | None = None  # the key under which the user could supply it
+    about_shapes: bool = False
+
+
+def _is_known(kind: str) -> bool:
+    kind = kind.removeprefix("CuDNN").removesuffix("Cell")
+    return kind in LOWERINGS or kind in REFUSED or kind in ("InputLayer", "StackedRNNCells")
+
+
+def needs_code(spec: LayerSpec) -> bool:
+    """Whether the layer is defined by Python code that the file holds or refers to."""
+    return spec.model is None and not _is_known(spec.kind)
+
+
+@dataclass
+class Walk:
+    model: ModelSpec
+    writer: Writer
+    rules: Watched
+    dtype: Precision
+    custom_layers: custom.CustomLayers
+    builder: Builder = field(default_factory=Builder)
+    calls: list[LayerCall] = field(default_factory=list)
+    frozen: set[str] = field(default_factory=set)
+    failures: list[Failure] = field(default_factory=list)
+    doubts: dict[str, Failure] = field(default_factory=dict)  # by the value that is in doubt
+
+    def __post_init__(self) -> None:
+        self._names = Counter(layer.name for layer in self.model.walk())
+        self._counts: Counter[str] = Counter()
+        self._stack: list[Layer] = []
+        self._budget = MAX_CALLS
+
+    def run_model(self, model: ModelSpec, inputs: list[Any], outer: Layer | None = None) -> Any:
+        if len(inputs) != len(model.inputs):
+            raise Blocker(f"it takes {len(model.inputs)} inputs, but is given {len(inputs)}")
+        results = {(ref.layer, 0): x for ref, x in zip(model.inputs, inputs, strict=True)}
+
+        def value(ref: Any) -> Any:
+            if not isinstance(ref, Ref):
+                return ref
+            result = results[ref.layer, ref.call]
+            if ref.index is None or isinstance(result, ShapeOf):
+                return result
+            parts = leaves(result)
+            return parts[0 if _is_guess(parts[0]) else ref.index]
+
+        for spec, index, call in _schedule(model):
+            args, kwargs = map_leaves(value, (call.args, call.kwargs))
+            layer = Layer(spec, args, kwargs, self, training=bool(outer and outer.training))
+            results[spec.name, index] = self._record(layer, outer)
+        outputs = [value(ref) for ref in model.outputs]
+        return outputs[0] if len(outputs) == 1 else outputs
+
+    def _record(self, layer: Layer, outer: Layer | None) -> Any:
+        """Lower one layer of a model, and keep what reports and verification need of it."""
+        builder, name, before = (
+            self.builder,
+            layer.spec.name,
+            (self.builder.layer, self.builder.prefix),
+        )
+        # Inside a wrapper, values have another shape than Keras shows, so only it is recorded.
+        hidden = any(wrapper.spec.model is None for wrapper in self._stack)
+        path = f"{builder.layer}/{name}" if outer else name
+        builder.prefix = f"{builder.prefix}/{name}" if outer and self._names[name] > 1 else name
+        builder.layer = builder.layer if hidden else path
+        result = self._attempt(layer, path)
+        builder.layer, builder.prefix = before
+        if hidden and outer:
+            outer.notes.extend(layer.notes)
+            return result
+        inputs = [x.name for x in leaves([layer.args, layer.kwargs]) if isinstance(x, Tensor)]
+        outputs = [y.name if isinstance(y, Tensor) else None for y in leaves(result)]
+        notes = tuple(
+            dict.fromkeys(
+                [n for part in layer.spec.walk() for n in part.notes if not layer.spec.model]
+                + layer.notes
+            )
+        )
+        kind, count = layer.spec.source_kind, self._counts[path]
+        self.calls.append(LayerCall(path, kind, count, tuple(inputs), tuple(outputs), notes))
+        self._counts[path] += 1
+        if not layer.spec.config.get("trainable", True) or builder.layer in self.frozen:
+            self.frozen.add(path)
+        return result
+
+    def _attempt(self, layer: Layer, path: str) -> Any:
+        """The layer's outputs or, if it fails, a guess at them, so that one pass finds every
+        blocker. A complaint about the shape of a guess means nothing."""
+        guessing = any(map(_is_guess, leaves([layer.args, layer.kwargs])))
+        failure = None
+        for rank in (None, 3, 2, 4, 5) if guessing else (None,):
+            if rank:
+                layer.args = map_leaves(partial(self._guess, rank), layer.args)
+            try:
+                result = self.lower(layer)
+                return (
+                    map_leaves(partial(self._guess, None, force=True), result)
+                    if guessing
+                    else result
+                )
+            except Blocker as error:
+                failure = Failure(path, error.layer or layer, str(error), error.custom_name)
+                break
+            except (EngineError, TraceError, *MALFORMED) as error:
+                known = isinstance(error, EngineError | TraceError)
+                reason = str(error) if known else f"its settings make no sense ({error!r:.200})"
+                shapes = isinstance(error, ShapeError)
+                failure = None if guessing else Failure(path, layer, reason, about_shapes=shapes)
+        self.failures += [failure] if failure else []
+        first = next((x for x in leaves(layer.args) if isinstance(x, Tensor)), None)
+        return self._guess(first.ndim if first is not None else 2, first, force=True)
+
+    def _guess(self, rank: int | None, like: Any, force: bool = False) -> Any:
+        if not (force or _is_guess(like)) or (rank is None and not isinstance(like, Tensor)):
+            return like
+        shape = like.dims if rank is None else (ANY,) * rank
+        guess = Tensor(self.builder, self.builder.define("guess", TensorType(shape)))
+        guess.guessed = True
+        return guess
+
+    def lower(self, layer: Layer) -> Any:
+        self._budget -= 1
+        if self._budget < 0:
+            raise ConversionError(f"it calls layers more than {MAX_CALLS:,} times")
+        training = layer.kwargs.get("training")
+        layer.training = layer.training if training is None else training is not False
+        self._stack.append(layer)
+        try:
+            return self._dispatch(layer)
+        finally:
+            self._stack.pop()
+
+    def _dispatch(self, layer: Layer) -> Any:
+        spec = layer.spec
+        if function := custom.supplied_for(spec, self.custom_layers):
+            return custom.lower_supplied(layer, function)
+        if spec.kind in REFUSED:
+            raise Blocker(f"{spec.source_kind} is not supported: {REFUSED[spec.kind]}")
+        if needs_code(spec):
+            key = spec.name if spec.kind == "Lambda" else spec.source_kind
+            raise Blocker("it is Python code, which is never run from a file", key, layer)
+        layer.check_precision()
+        if spec.problem:
+            raise Blocker(spec.problem)
+        if spec.model:
+            inputs = [layer.tensor(x) for x in leaves(layer.args)]
+            masks = zip(inputs, leaves(layer.kwargs.get("mask")), strict=False)
+            for index, (x, mask) in enumerate(masks):
+                inputs[index] = x if mask is None else x.with_mask(mask)
+            return self.run_model(spec.model, inputs, layer)
+        entry = LOWERINGS[spec.kind]
+        y = entry.lower(layer)
+        if entry.keeps_mask:
+            mask = layer.mask_of(layer.input)
+            y = y if y.mask is mask else y.with_mask(mask)
+        layer.finish()
+        return y
+
+    def parse(self, entry: dict[str, Any]) -> LayerSpec:
+        return parse_layer(entry, self.writer)
+
+    def supplied(self, name: str) -> Callable[[Tensor], Tensor] | None:
+        function = self.custom_layers.get(name)
+        return function and (lambda x: custom.traced_call(function, lambda: function(x)))
+
+    def doubt(self, mask: Tensor, question: str) -> Tensor:
+        """The mask, marked so that the model is refused if its outputs depend on it."""
+        marked = apply(Cast("bool"), mask)
+        self.doubts[marked.name] = Failure(self.builder.layer, self._stack[-1], question)
+        return marked
+
+
+def _is_guess(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.guessed
+
+
+def _schedule(model: ModelSpec) -> Iterator[tuple[LayerSpec, int, Call]]:
+    """The calls that the outputs need, as nearly in the file's order as their inputs allow."""
+    calls = {
+        (spec.name, index): (position, index, spec, call)
+        for position, spec in enumerate(model.layers)
+        for index, call in enumerate(spec.calls)
+    }
+    given = {(ref.layer, 0) for ref in model.inputs}
+    waiting: dict[tuple[str, int], set[tuple[str, int]]] = {}
+    readers = defaultdict(list)
+    pending = [(ref.layer, ref.call) for ref in model.outputs]
+    while pending:
+        if (key := pending.pop()) in waiting or key in given:
+            continue
+        if key not in calls:
+            raise ConversionError(f"its graph is broken: nothing feeds layer {key[0]!r}")
+        call = calls[key][3]
+        refs = [ref for ref in leaves([call.args, call.kwargs]) if isinstance(ref, Ref)]
+        waiting[key] = {(ref.layer, ref.call) for ref in refs} - given
+        for source in waiting[key]:
+            readers[source].append(key)
+        pending += waiting[key]
+    ready = sorted(calls[key] for key, sources in waiting.items() if not sources)
+    while ready:
+        _, index, spec, call = heapq.heappop(ready)
+        yield spec, index, call
+        del waiting[spec.name, index]
+        for reader in readers[spec.name, index]:
+            waiting[reader].remove((spec.name, index))
+            if not waiting[reader]:
+                heapq.heappush(ready, calls[reader])
+    if waiting:
+        raise ConversionError(f"its graph has a cycle through layer {next(iter(waiting))[0]!r}")

@@ -1,0 +1,269 @@
+"""Convolutions and pooling. The engine is channels-last, so other layouts are transposed."""
+
+import math
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.lowering import activations
+from kerasbridge.lowering.core import adapted, bias_of
+from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.registry import Lowering, lowers
+from kerasbridge.tracing import Tensor, apply
+from kerasbridge.tracing.movement import cut
+from reference_engine.activations import LINEAR, Activation
+from reference_engine.ops.windows import Conv, ConvTranspose, Padding, Pool, Window
+
+
+def rank_of(layer: Layer) -> int:
+    return int(next(c for c in layer.kind if c.isdigit()))
+
+
+def channels_first(layer: Layer) -> bool:
+    return {"channels_first": True, "channels_last": False}[
+        layer.get("data_format", "channels_last")
+    ]
+
+
+def channels_last(lower: Callable[[Layer, Any], Any]) -> Lowering:
+    """Give a lowering its input with the channels last, and put the result's back."""
+
+    @wraps(lower)
+    def wrapped(layer: Layer) -> Any:
+        x: Any = layer.x
+        if not channels_first(layer):
+            return lower(layer, x)
+        y = lower(layer, np.moveaxis(x, 1, -1))
+        return np.moveaxis(y, -1, 1) if y.ndim == x.ndim else y
+
+    return wrapped
+
+
+def _with_activation(lower: Callable[[Layer, Tensor, Activation], Tensor]) -> Lowering:
+    def wrapped(layer: Layer) -> Tensor:
+        held, rest = activations.fusable(layer)
+        # A softmax works across the last axis of the layer's own layout.
+        apart = channels_first(layer) and not held.elementwise
+        y = channels_last(lambda _, x: lower(layer, x, LINEAR if apart else held))(layer)
+        return rest(activations.activate(y, held) if apart else y)
+
+    return wrapped
+
+
+def convolution_window(layer: Layer) -> Window:
+    rank = rank_of(layer)
+    size, dilation = layer.sizes("kernel_size", rank), layer.sizes("dilation_rate", rank, 1)
+    window = Window(size, layer.sizes("strides", rank, 1), dilation, "same")
+    mode, reach = layer.get("padding"), [span - 1 for span in window.spans]
+    padding: dict[str, Padding] = {
+        "valid": tuple((0, 0) for _ in reach),
+        "causal": tuple((n, 0) for n in reach),
+        "full": tuple((n, n) for n in reach),
+        "same": tuple((n - n // 2, n // 2) for n in reach)
+        if layer.rules.theano_padding
+        else "same",
+    }
+    return window._replace(padding=padding[mode])
+
+
+def convolve(
+    layer: Layer,
+    x: Tensor,
+    window: Window,
+    kernel: np.ndarray,
+    bias: np.ndarray | None = None,
+    groups: int = 1,
+    activation: Activation = LINEAR,
+    role: str = "",
+) -> Tensor:
+    op = Conv(
+        **window._asdict(),
+        channels=kernel.shape[-2] * groups,
+        filters=kernel.shape[-1],
+        groups=groups,
+        activation=activation,
+        use_bias=bias is not None and bool(layer.get("use_bias", True)),
+        **layer.holding(kernel=kernel, bias=np.zeros(kernel.shape[-1]) if bias is None else bias),
+    )
+    return apply(op, x, role=role)
+
+
+@lowers("Conv#D")
+@_with_activation
+def convolution(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+    window, filters = convolution_window(layer), layer.get("filters")
+    kernel = adapted(layer, "kernel", *window.size, None, filters)
+    extra = x.shape[: x.ndim - len(window.size) - 1]  # tf.keras allows several batch axes
+    x = x.reshape(-1, *x.shape[len(extra) :]) if extra[1:] else x
+    y = convolve(
+        layer, x, window, kernel, bias_of(layer, filters), layer.get("groups", 1), activation
+    )
+    return y.reshape(*extra, *y.shape[1:]) if extra[1:] else y
+
+
+def _depthwise_kernel(layer: Layer, name: str, window: Window) -> tuple[np.ndarray, int]:
+    """The kernel as that of a grouped convolution, and the number of groups."""
+    layer.ignore("groups depth_multiplier")
+    kernel = layer.weight(name, *window.size, None, None)
+    return kernel.reshape(*window.size, 1, -1), kernel.shape[-2]
+
+
+@lowers("DepthwiseConv1D DepthwiseConv2D")
+@_with_activation
+def depthwise(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+    window = convolution_window(layer)
+    kernel, groups = _depthwise_kernel(layer, "kernel", window)
+    return convolve(layer, x, window, kernel, bias_of(layer, kernel.shape[-1]), groups, activation)
+
+
+@lowers("SeparableConv1D SeparableConv2D")
+@_with_activation
+def separable(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+    window, filters = convolution_window(layer), layer.get("filters")
+    kernel, groups = _depthwise_kernel(layer, "depthwise_kernel", window)
+    x = convolve(layer, x, window, kernel, groups=groups, role="depthwise")
+    ones = (1,) * len(window.size)
+    point = Window(ones, ones, ones, ((0, 0),) * len(ones))
+    kernel = layer.weight("pointwise_kernel", *ones, kernel.shape[-1], filters)
+    return convolve(layer, x, point, kernel, bias_of(layer, filters), 1, activation, "pointwise")
+
+
+@lowers("Conv#DTranspose")
+@_with_activation
+def transposed(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+    window, filters = convolution_window(layer), layer.get("filters")
+    if layer.get("groups", 1) != 1:
+        raise Blocker("it has groups, which Keras itself ignores in this layer")
+    kernel = layer.weight("kernel", *window.size, filters, None)
+    same, crop = layer.get("padding") == "same", []
+    for span, stride, surplus in zip(
+        window.spans, window.strides, _surplus(layer, x, window), strict=True
+    ):
+        # The output has `(n - 1) * stride + span - surplus` positions.
+        if surplus is None:
+            surplus = span - stride if same else min(span - stride, 0)
+        before = (span // 2 if layer.rules.theano_padding else max(surplus, 0) // 2) if same else 0
+        crop.append((before, surplus - before))
+    op = ConvTranspose(
+        size=window.size,
+        strides=window.strides,
+        dilation=window.dilation,
+        crop=tuple(crop),
+        channels=kernel.shape[-1],
+        filters=filters,
+        activation=activation,
+        use_bias=bool(layer.get("use_bias", True)),
+        **layer.holding(kernel=kernel, bias=bias_of(layer, filters)),
+    )
+    return apply(op, x, role="")
+
+
+def _surplus(layer: Layer, x: Tensor, window: Window) -> list[int | None]:
+    """By how much each axis of the full result exceeds the size that the layer asks for."""
+    rank, same = len(window.size), layer.get("padding") == "same"
+    if shape := layer.get("output_shape", None):  # Keras 1
+        sizes = shape[-rank:] if channels_first(layer) else shape[-rank - 1 : -1]
+        axes = zip(x.shape[1:-1], window.strides, window.spans, sizes, strict=True)
+        return [(int(n) - 1) * stride + span - size for n, stride, span, size in axes]
+    if layer.get("output_padding", None) is None:
+        return [None] * rank
+    pairs = zip(window.spans, layer.sizes("output_padding", rank), strict=True)
+    return [same * (span - span % 2) - extra for span, extra in pairs]
+
+
+@lowers("LocallyConnected1D LocallyConnected2D")
+def locally_connected(layer: Layer) -> Tensor:
+    """Each position's window, cut out by a convolution, times that position's own kernel."""
+    first, window, filters = channels_first(layer), convolution_window(layer), layer.get("filters")
+    x: Any = np.moveaxis(layer.x, 1, -1) if first else layer.x  # type: ignore[call-overload]
+    *space, channels = map(int, x.shape[1:])
+    positions = [int(n) for n in window.output_space(tuple(space))]  # type: ignore[arg-type]
+    kernel = _local_kernel(layer, window, space, channels, positions)
+    width = kernel.shape[1]
+    picker = np.eye(width).reshape(*window.size, channels, width)
+    patches = convolve(layer, x, window, picker, role="windows").reshape(
+        x.shape[0], len(kernel), width
+    )
+    y: Any = np.einsum("bpw,pwf->bpf", patches, layer.constant(kernel, "kernel"))
+    y, bias = y.reshape(x.shape[0], *positions, filters), bias_of(layer, *positions, filters)
+    if first:  # Keras reshapes the bias where a transposition was meant
+        y, bias = np.moveaxis(y, -1, 1), bias.reshape(filters, *positions)
+    return activations.applied(layer, y + layer.constant(bias, "bias"))
+
+
+def _local_kernel(
+    layer: Layer, window: Window, space: list[int], channels: int, positions: list[int]
+) -> np.ndarray:
+    """The kernel of any `implementation` as (positions, window * channels, filters)."""
+    first, filters, rank = channels_first(layer), layer.get("filters"), len(space)
+    count, taps = math.prod(positions), math.prod(window.size)
+    if (implementation := layer.get("implementation", 1)) == 1:
+        kernel = layer.weight("kernel", count, taps * channels, filters)
+        by_channel = kernel.reshape(count, channels, taps, filters).swapaxes(1, 2)
+        return by_channel.reshape(kernel.shape) if first else kernel
+    if layer.get("padding") != "valid":
+        raise Blocker("it has `same` padding, which Keras places unlike any convolution's")
+    if implementation == 3:  # the connected entries of the dense matrix, output by output
+        flat = layer.weight("kernel", count * filters * taps * channels)
+        if first:
+            kernel = flat.reshape(filters, count, channels, taps).transpose(1, 3, 2, 0)
+        else:
+            kernel = flat.reshape(count, filters, taps, channels).transpose(0, 2, 3, 1)
+        return kernel.reshape(count, -1, filters)
+    if first:
+        dense = layer.weight("kernel", channels, *space, filters, *positions)
+        dense = np.moveaxis(dense, (0, rank + 1), (rank, -1))
+    else:
+        dense = layer.weight("kernel", *space, channels, *positions, filters)
+    starts = [np.multiply(place, window.strides) for place in np.ndindex(*positions)]
+    blocks = [
+        dense[*map(slice, start, start + window.size), :, *(start // window.strides)]
+        for start in starts
+    ]
+    return np.reshape(blocks, (count, -1, filters))
+
+
+def _function(layer: Layer) -> Any:
+    return "max" if "Max" in layer.kind else "mean"
+
+
+@lowers("MaxPooling#D AveragePooling#D")
+@channels_last
+def pooling(layer: Layer, x: Tensor) -> Tensor:
+    rank = rank_of(layer)
+    size = layer.sizes("pool_size", rank)
+    padding: Any = {"valid": ((0, 0),) * rank, "same": "same"}[layer.get("padding")]
+    if padding == "same" and layer.rules.theano_padding:
+        padding = tuple((n - 2, 1) if n > 2 and n % 2 else (n - 1, 0) for n in size)
+    window = Window(size, layer.sizes("strides", rank, size), (1,) * rank, padding)
+    return apply(Pool(**window._asdict(), function=_function(layer)), x)
+
+
+@lowers("GlobalMaxPooling#D GlobalAveragePooling#D")
+@channels_last
+def global_pooling(layer: Layer, x: Any) -> Any:
+    axes, keepdims = tuple(range(1, rank_of(layer) + 1)), layer.get("keepdims", False)
+    mask = layer.mask_of(layer.input) if layer.kind == "GlobalAveragePooling1D" else None
+    if mask is None:
+        return getattr(x, _function(layer))(axes, keepdims=keepdims)
+    layer.note("averages the unmasked steps")
+    counted = mask[..., None]
+    return np.where(counted, x, 0).sum(1, keepdims=keepdims) / counted.sum(1, keepdims=keepdims)
+
+
+@lowers("AdaptiveMaxPooling#D AdaptiveAveragePooling#D")
+@channels_last
+def adaptive_pooling(layer: Layer, x: Any) -> Any:
+    for axis, count in enumerate(layer.sizes("output_size", rank_of(layer)), 1):
+        length = int(x.shape[axis])
+        if count > length:
+            raise Blocker("its output is larger than its input")
+        # Keras pools by two window sizes only, the smaller of which can overreach its bin.
+        small = math.ceil(length / count)
+        starts = [n * length // count for n in range(count)]
+        ends = [math.ceil((n + 1) * length / count) for n in range(count)]
+        bins = [cut(x, axis, a, max(b, a + small)) for a, b in zip(starts, ends, strict=True)]
+        x = np.concatenate([getattr(b, _function(layer))(axis, keepdims=True) for b in bins], axis)
+    return x

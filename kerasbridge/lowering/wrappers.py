@@ -1,0 +1,50 @@
+"""Layers that wrap another layer."""
+
+from typing import Any
+
+from kerasbridge.lowering.layer import Layer
+from kerasbridge.lowering.registry import lowers
+from kerasbridge.spec import leaves, map_leaves
+from kerasbridge.tracing import Tensor
+
+# These treat every leading axis alike, so time need not be folded into the batch for them.
+_STEPWISE = {"Dense", "Dropout", "Activation", "ReLU", "LeakyReLU", "ELU"}
+
+
+def _fold(x: Tensor) -> Tensor:
+    return x.reshape(-1, *x.shape[2:])
+
+
+@lowers("TimeDistributed")
+def time_distributed(layer: Layer) -> Any:
+    inner, first = layer.spec.inner["layer"], layer.inputs[0]
+    mask, rules = layer.mask_of(first), layer.rules
+    if inner.kind in _STEPWISE:
+        y = layer.context.lower(layer.inner(inner, layer.input.with_mask(None)))
+        return y.with_mask(mask if rules.mask_survives_recurrence else None)
+
+    def unfold(y: Tensor) -> Tensor:
+        return y.reshape(*first.shape[:2], *y.shape[1:])
+
+    def finish(y: Tensor) -> Tensor:
+        passed = mask if rules.mask_survives_recurrence else None
+        if rules.time_distributed_masks_inner and y.mask is not None:
+            passed = unfold(y.mask)
+        elif rules.time_distributed_masks_inner and mask is not None:
+            passed = mask.any(tuple(range(2, mask.ndim)))
+        return unfold(y).with_mask(passed)
+
+    # A mask over the steps alone means nothing to the wrapped layer, which sees one step.
+    inner_mask = _fold(mask) if mask is not None and mask.ndim > 2 else None
+    folded = map_leaves(_fold, layer.args[0])
+    leaves(folded)[0].mask = inner_mask
+    return map_leaves(finish, layer.context.lower(layer.inner(inner, folded)))
+
+
+@lowers("SpectralNormalization")
+def spectral_normalization(layer: Layer) -> Any:
+    """The stored kernel is already normalised."""
+    layer.ignore("power_iterations")
+    layer.skip_weights("vector_u")
+    layer.require_deterministic()
+    return layer.context.lower(layer.inner(layer.spec.inner["layer"], layer.input)).with_mask(None)

@@ -1,0 +1,92 @@
+"""What users name as MODEL: a Keras file, a fused file, or their own `.py` architecture."""
+
+import runpy
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kerasbridge import containers
+from kerasbridge.errors import ConversionError
+from kerasbridge.lowering.custom import CustomLayers
+from kerasbridge.reading import Reading, understand
+from reference_engine import EngineError, Model
+from reference_engine.file import read_graph
+from reference_engine.graph import Graph
+from reference_engine.ops.base import Precision
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    weights: Path | None = None
+    custom: CustomLayers | Path | None = None  # the functions, or the user's file of them
+    keras_version: str | None = None
+    fork: bool = False  # see `containers.read`
+
+    def __str__(self) -> str:
+        return f"{self.path} with the weights {self.weights}" if self.weights else str(self.path)
+
+    @property
+    def files(self) -> list[Path]:
+        """What an output must never replace."""
+        return [path for path in (self.path, self.weights, self.custom) if isinstance(path, Path)]
+
+    @property
+    def is_python(self) -> bool:
+        """A model file under a `.py` name is still a model file, and is not run."""
+        if self.path.suffix != ".py" or not self.path.is_file():
+            return False
+        with self.path.open("rb") as file:
+            start = file.read(4096)
+        return b"\0" not in start and not start.lstrip().startswith(b"{")
+
+    @property
+    def is_keras(self) -> bool:
+        return not self.is_python and not containers.is_fused(self.path)
+
+    def custom_layers(self) -> CustomLayers:
+        given = self.custom or {}
+        functions = _run_user_file(given, "custom_layers") if isinstance(given, Path) else given
+        if not hasattr(functions, "items") or not all(map(callable, functions.values())):
+            raise ConversionError("custom_layers must be a dictionary from names to functions")
+        return functions
+
+    def read(self, dtype: Precision | None = None) -> Reading:
+        """The Keras model, whether or not it can be converted."""
+        raw = containers.read(self.path, self.weights, fork=self.fork)
+        return understand(raw, str(self), self.custom_layers(), self.keras_version, dtype)
+
+    def graph(self, dtype: Precision | None = None) -> Graph:
+        if self.is_keras:
+            return self.read(dtype).graph
+        if self.is_python:
+            return self._architecture().graph
+        if self.weights:
+            raise ConversionError(f"{self.path} is a fused file, which takes no other weights.")
+        try:
+            return read_graph(self.path)
+        except (EngineError, OSError) as error:
+            raise ConversionError(str(error)) from error
+
+    def _architecture(self) -> Model:
+        from kerasbridge.importers import load_weights
+
+        model = _run_user_file(self.path, "model")
+        if not isinstance(model, Model):
+            raise ConversionError(f"In {self.path}, `model` must be a reference_engine.Sequential.")
+        if self.weights:
+            load_weights(model, self.weights)
+        return model
+
+
+def _run_user_file(path: Path, name: str) -> Any:
+    """A variable of a Python file that the user named. No other code is ever run."""
+    if path.suffix != ".py" or not path.is_file():
+        raise ConversionError(f"{path} is not a Python file: it must exist and end in .py.")
+    try:
+        variables = runpy.run_path(str(path))
+    except Exception as error:
+        raise ConversionError(f"{path} failed: {type(error).__name__}: {error}") from error
+    if name not in variables:
+        raise ConversionError(f"{path} does not define `{name}`.")
+    return variables[name]
