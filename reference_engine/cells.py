@@ -28,26 +28,24 @@ def gru_update(z: Any, n: Any, h: Any, gate: Function, act: Function) -> Any:
     return z * h + (1.0 - z) * act(n)
 
 
-# The derivatives take the gates after their activations, and give gradients with respect to those.
+# The derivatives. Each `d` arrives as the slope of that block's activation, and is scaled in place
+# to the slope of a new state with respect to the block's pre-activation. Gates arrive activated.
+# None of this depends on a gradient, so training does it for many steps at once.
 
 
-def lstm_backward(
-    dh: Any, dc: Any, i: Any, f: Any, g: Any, o: Any, c: Any, act_c: Any, through_act: Function
-) -> tuple[Any, Any, Any, Any, Any]:
-    """The gradients of `i`, `f`, `g`, `o` and the old `c`, from those of the new `h` and `c`.
-
-    `act_c` is the new `c` after its activation, back through which `through_act` leads.
-    """
-    dc = dc + through_act(dh * o)
-    return dc * g, dc * c, dc * i, dh * act_c, dc * f
-
-
-def gru_reset_backward(grad: Any, r: Any, value: Any) -> tuple[Any, Any]:
-    """The gradients of `r` and `value`."""
-    return grad * value, grad * r
+def lstm_slopes(
+    di: Any, df: Any, dg: Any, do: Any, dc: Any, i: Any, g: Any, o: Any, c: Any, act_c: Any
+) -> None:
+    """Of the new `c` for `di`, `df` and `dg`; of the new `h` for `do` and the new `c`'s `dc`."""
+    di *= g
+    df *= c
+    dg *= i
+    do *= act_c
+    dc *= o
 
 
-def gru_update_backward(dh: Any, z: Any, n: Any, h: Any) -> tuple[Any, Any, Any]:
-    """The gradients of `z`, `n` and the old `h`."""
-    kept = dh * z
-    return dh * (h - n), dh - kept, kept
+def gru_slopes(dz: Any, dr: Any, dn: Any, z: Any, n: Any, h: Any, value: Any) -> None:
+    """Of the new `h` for `dz` and `dn`; of `gru_reset(r, value)` for `dr`."""
+    dz *= h - n
+    dr *= value
+    dn *= 1.0 - z

@@ -9,6 +9,7 @@ import numpy as np
 from reference_engine.activations import Activation, erf, sigmoid, softplus
 from reference_engine.shapes import Array
 
+_HALF = np.array(0.5, "float32")  # NumPy takes an array faster than a Python number
 _SELU_SCALE, _SELU_FLOOR = 1.0507009873554805, 1.7580993408473766
 
 
@@ -32,14 +33,13 @@ def _silu(x: Array) -> Array:
     return s * (1 + x * (1 - s))
 
 
-# Slopes that the output `y` determines, so that a tape need not keep the input.
+# Slopes that the output `y` determines, so that a tape need not keep the input. Those of
+# tanh and sigmoid, which take most of the time, are in `Differentiable.slope`.
 _FROM_OUTPUT: dict[str, Callable[..., Any]] = {
     "linear": lambda y: 1,
     "relu": lambda y: y > 0,
     "relu6": lambda y: (y > 0) & (y < 6),
     "selu": lambda y: np.where(y < 0, y + _SELU_FLOOR, _SELU_SCALE),
-    "tanh": lambda y: 1 - y * y,
-    "sigmoid": lambda y: y * (1 - y),
     "hard_sigmoid": lambda y, slope: ((y > 0) & (y < 1)) * y.dtype.type(slope),
     "log_sigmoid": lambda y: -np.expm1(y),
     "softplus": lambda y: -np.expm1(-y),
@@ -88,21 +88,32 @@ class Differentiable:
         self.activation, self.name, self.axis = activation, activation.name, axis
         self.parameters = () if activation.parameter is None else (activation.parameter,)
         self.needs_input = self.name in _FROM_INPUT
+        self.mixes = self.name in _ACROSS
 
     def apply(self, x: Array, out: Array) -> Array:
         """`out` may be `x`, unless `needs_input`."""
         if self.name == "tanh":
             return np.tanh(x, out)
-        if self.name == "sigmoid":  # the usual gate, spared its temporaries
-            np.exp(np.negative(x, out), out)
-            out += 1
-            return np.reciprocal(out, out)
+        if self.name == "sigmoid":  # twice as fast by tanh, and a gate needs no tiny values
+            np.tanh(np.multiply(x, _HALF, out), out)
+            return np.add(np.multiply(out, _HALF, out), _HALF, out)
         out.swapaxes(self.axis, -1)[...] = self.activation.function(x.swapaxes(self.axis, -1))
         return out
 
-    def pull(self, x: Array, y: Array, grad: Array, out: Array | None = None) -> Array:
+    def slope(self, x: Array, y: Array, out: Array) -> Array:
+        """The elementwise part of the derivative at the input `x`, whose output is `y`."""
+        if self.name in ("tanh", "sigmoid"):
+            return np.subtract(1 if self.name == "tanh" else y, np.multiply(y, y, out), out)
+        function, at = (_FROM_INPUT, x) if self.needs_input else (_FROM_OUTPUT, y)
+        out[...] = 1 if self.mixes else function[self.name](at, *self.parameters)
+        return out
+
+    def mix(self, y: Array, grad: Array) -> Array:
+        """Apply the rest of the derivative to `grad`, in place."""
+        if self.mixes:
+            grad[...] = _ACROSS[self.name](y, grad, self.axis)
+        return grad
+
+    def pull(self, x: Array, y: Array, grad: Array) -> Array:
         """The gradient of the input `x`, from that of the output `y`."""
-        if self.name in _ACROSS:
-            return np.positive(_ACROSS[self.name](y, grad, self.axis), out)
-        slope, at = (_FROM_INPUT, x) if self.needs_input else (_FROM_OUTPUT, y)
-        return np.multiply(grad, slope[self.name](at, *self.parameters), out)
+        return self.mix(y, grad * self.slope(x, y, np.empty_like(y)))

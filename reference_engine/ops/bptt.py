@@ -5,7 +5,6 @@ of a step is one contiguous block, which NumPy runs several times faster than a 
 """
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from reference_engine.derivatives import Differentiable
 from reference_engine.shapes import Array
 
 State = tuple[Array, ...]
+_BLOCK_ELEMENTS = 1 << 14  # of one gate, in the steps that are linearised together
 
 
 def _activated(value: Array) -> Array:
@@ -66,10 +66,14 @@ class Tape:
         """Write the states after step `t`."""
         raise NotImplementedError
 
+    def linearise(self, span: slice, slopes: Array) -> None:
+        """Write the part of some steps' derivatives that no gradient affects."""
+        raise NotImplementedError
+
     def step_back(self, t: int, delta: Array, *grads: Array) -> State:
         """From the gradients of the states after step `t`, those of the states before it.
 
-        The gradients of the step's pre-activations go into `delta`.
+        `delta` holds the step's slopes, and is left with its pre-activations' gradients.
         """
         raise NotImplementedError
 
@@ -103,7 +107,11 @@ class Tape:
         deltas = self.new_deltas()
         grads = tuple(np.ascontiguousarray(grad.T) for grad in d_final)
         arriving = None if d_sequence is None else d_sequence.transpose(1, 2, 0)[self.order]
+        block, ready = max(1, _BLOCK_ELEMENTS // self.h[0].size), self.steps
         for t, (anyone, everyone) in reversed(list(enumerate(self._coverage()))):
+            if anyone and t < ready:
+                ready = max(0, t + 1 - block)
+                self.linearise(slice(ready, t + 1), deltas[ready : t + 1])
             if arriving is not None:
                 grads = (grads[0] + arriving[t], *grads[1:])
             if everyone:
@@ -129,36 +137,35 @@ class Tape:
         return self.split(_flat(self.reads[:-1]) @ deltas.T)
 
     def split(self, matrix: Array) -> dict[str, Array]:
-        kernel, bias, recurrent_kernel = np.split(matrix, [self.width, self.width + 1])
-        return {"kernel": kernel, "recurrent_kernel": recurrent_kernel, "bias": bias}
+        kernel, rest = matrix[: self.width], matrix[self.width :]
+        return {"kernel": kernel, "recurrent_kernel": rest[1:], "bias": rest[:1]}
 
 
 class SimpleTape(Tape):
     def step(self, t: int) -> None:
-        self.act.apply(np.matmul(self.transposed, self.reads[t], self.products[t]), self.h[t + 1])
+        self.act.apply(np.dot(self.transposed, self.reads[t], self.products[t]), self.h[t + 1])
+
+    def linearise(self, span: slice, slopes: Array) -> None:
+        # In a padded row `h` is not the activation's output, but there the gradient is zero.
+        self.act.slope(self.products[span], self.h[1:][span], slopes[:, 0])
 
     def step_back(self, t: int, delta: Array, *grads: Array) -> State:
-        # In a padded row `h` is not the activation's output, but there the gradient is zero.
-        return (
-            self.recurrent @ self.act.pull(self.products[t], self.h[t + 1], grads[0], delta[0]),
-        )
+        delta *= grads[0]
+        return (np.dot(self.recurrent, self.act.mix(self.h[t + 1], delta[0])),)
 
 
 class LSTMTape(Tape):
-    """Its blocks are input, forget, output, cell, so that one call activates the three gates."""
+    """Its blocks are output, input, forget, cell: the three gates lie together, and so do the
+    three that make `c`."""
 
     def prepare(self, layer: Any) -> None:
-        self.matrix = self._swap_last_blocks(self.matrix)
+        self.matrix = np.roll(self.matrix, self.units, axis=1)
         super().prepare(layer)
         self.c = self.states[1]
-        self.act_c = np.empty_like(self.c[1:])
-
-    @staticmethod
-    def _swap_last_blocks(matrix: Array) -> Array:
-        return matrix.reshape(len(matrix), 4, -1).take((0, 1, 3, 2), axis=1).reshape(matrix.shape)
+        self.act_c, self.c_to_h = np.empty((2, *self.c[1:].shape), self.c.dtype)
 
     def step(self, t: int) -> None:
-        np.matmul(self.transposed, self.reads[t], self.products[t])
+        np.dot(self.transposed, self.reads[t], self.products[t])
         before, after = self.before[t], self.after[t]
         self.gate.apply(before[:3], after[:3])
         slots = [self.act_c[t], after[3]]  # the cell activates its candidate first, then `c`
@@ -167,79 +174,94 @@ class LSTMTape(Tape):
             return self.act.apply(value, slots.pop())
 
         self.h[t + 1], self.c[t + 1] = cells.lstm(
-            after[0], after[1], before[3], after[2], self.c[t], _activated, act
+            after[1], after[2], before[3], after[0], self.c[t], _activated, act
         )
+
+    def linearise(self, span: slice, slopes: Array) -> None:
+        before, after, act_c = self.before[span], self.after[span], self.act_c[span]
+        self.gate.slope(before[:, :3], after[:, :3], slopes[:, :3])
+        self.act.slope(before[:, 3], after[:, 3], slopes[:, 3])
+        dc = self.act.slope(self.c[1:][span], act_c, self.c_to_h[span])
+        (do, di, df, dg), (o, i, _, g) = slopes.swapaxes(0, 1), after.swapaxes(0, 1)
+        cells.lstm_slopes(di, df, dg, do, dc, i, g, o, self.c[span], act_c)
 
     def step_back(self, t: int, delta: Array, *grads: Array) -> State:
-        before, after, act_c = self.before[t], self.after[t], self.act_c[t]
-        through_act = partial(self.act.pull, self.c[t + 1], act_c)
-        delta[0], delta[1], dg, delta[2], dc = cells.lstm_backward(
-            grads[0],
-            grads[1],
-            after[0],
-            after[1],
-            after[3],
-            after[2],
-            self.c[t],
-            act_c,
-            through_act,
-        )
-        self.gate.pull(before[:3], after[:3], delta[:3], delta[:3])
-        self.act.pull(before[3], after[3], dg, delta[3])
-        return self.recurrent @ delta.reshape(-1, delta.shape[-1]), dc
+        dh, dc = grads
+        dc = dc + self.act.mix(self.act_c[t], dh * self.c_to_h[t])
+        by_h, by_c = delta[0], delta[1:]
+        by_h *= dh
+        by_c *= dc
+        if self.gate.mixes or self.act.mixes:
+            self.gate.mix(self.after[t, :3], delta[:3])
+            self.act.mix(self.after[t, 3], delta[3])
+        return np.dot(self.recurrent, delta.reshape(-1, dh.shape[1])), dc * self.after[t, 2]
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
-        return self.split(self._swap_last_blocks(_flat(self.reads[:-1]) @ deltas.T))
+        return self.split(np.roll(_flat(self.reads[:-1]) @ deltas.T, -self.units, axis=1))
 
 
 class GRUTape(Tape):
     """What both forms share. They differ in how the reset gate reaches the candidate."""
 
+    scaled: Array  # what the reset gate multiplies
+
     def prepare(self, layer: Any) -> None:
         super().prepare(layer)
         self.both = 2 * self.units
-        self.to_gates, self.to_candidate = np.split(self.transposed, [self.both])
-        self.from_gates, self.from_candidate = np.split(self.recurrent, [self.both], axis=1)
+        self.to_gates, self.to_candidate = (
+            self.transposed[: self.both],
+            self.transposed[self.both :],
+        )
+        self.from_gates = self.recurrent[:, : self.both].copy()
+        self.from_candidate = self.recurrent[:, self.both :].copy()
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
         """Write the candidate's pre-activation."""
         raise NotImplementedError
 
-    def candidate_back(self, t: int, r: Array, delta: Array) -> tuple[Array, Array]:
-        """The gradients of `r` and of the old `h`, from the candidate's in `delta`."""
+    def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
+        """Carry the candidate's gradient to the reset gate's in `delta`, and to the old `h`."""
         raise NotImplementedError
 
     def step(self, t: int) -> None:
         before, after = self.before[t], self.after[t]
-        np.matmul(self.to_gates, self.reads[t], self.products[t, : self.both])
+        np.dot(self.to_gates, self.reads[t], self.products[t, : self.both])
         self.gate.apply(before[:2], after[:2])
         self.candidate(t, after[1], before[2])
         n = self.act.apply(before[2], after[2])
         self.h[t + 1] = cells.gru_update(after[0], n, self.h[t], _activated, _activated)
 
+    def linearise(self, span: slice, slopes: Array) -> None:
+        before, after = self.before[span], self.after[span]
+        self.gate.slope(before[:, :2], after[:, :2], slopes[:, :2])
+        self.act.slope(before[:, 2], after[:, 2], slopes[:, 2])
+        (dz, dr, dn), (z, _, n) = slopes.swapaxes(0, 1)[:3], after.swapaxes(0, 1)
+        cells.gru_slopes(dz, dr, dn, z, n, self.h[span], self.scaled[span])
+
     def step_back(self, t: int, delta: Array, *grads: Array) -> State:
-        before, after, gates = self.before[t], self.after[t], delta[:2]
-        delta[0], dn, dh = cells.gru_update_backward(grads[0], after[0], after[2], self.h[t])
-        self.act.pull(before[2], after[2], dn, delta[2])
-        delta[1], by_candidate = self.candidate_back(t, after[1], delta)
-        self.gate.pull(before[:2], after[:2], gates, gates)
-        dh += by_candidate
-        dh += self.from_gates @ gates.reshape(self.both, -1)
+        after, by_h = self.after[t], delta[:3:2]
+        by_h *= grads[0]
+        dh = self.candidate_back(after[1], delta, self.act.mix(after[2], delta[2]))
+        dh += grads[0] * after[0]
+        dh += np.dot(self.from_gates, self.gate.mix(after[:2], delta[:2]).reshape(self.both, -1))
         return (dh,)
 
 
 class ResetBeforeTape(GRUTape):
     def prepare(self, layer: Any) -> None:
         super().prepare(layer)
+        self.scaled = self.h
         self.reset_reads = np.zeros_like(self.reads[:-1])  # [x; 1; r * h]
         self.reset_reads[:, : self.width + 1] = self.reads[:-1, : self.width + 1]
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
         self.reset_reads[t, self.width + 1 :] = cells.gru_reset(r, self.h[t], _activated)
-        np.matmul(self.to_candidate, self.reset_reads[t], out)
+        np.dot(self.to_candidate, self.reset_reads[t], out)
 
-    def candidate_back(self, t: int, r: Array, delta: Array) -> tuple[Array, Array]:
-        return cells.gru_reset_backward(self.from_candidate @ delta[2], r, self.h[t])
+    def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
+        grad = np.dot(self.from_candidate, dn)
+        delta[1] *= grad
+        return grad * r
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
         gates = _flat(self.reads[:-1]) @ deltas[: self.both].T
@@ -251,21 +273,21 @@ class ResetAfterTape(GRUTape):
 
     def prepare(self, layer: Any) -> None:
         super().prepare(layer)
-        self.input_part, recurrent = np.split(self.to_candidate, [self.width + 1], axis=1)
-        self.state_part = np.hstack([layer.weights["recurrent_bias"].T, recurrent])  # reads [1; h]
+        self.input_part = self.to_candidate[:, : self.width + 1].copy()
+        self.state_part = np.hstack([layer.weights["recurrent_bias"].T, self.from_candidate.T])
         self.scaled = np.empty_like(self.h[1:])
 
     def new_deltas(self) -> Array:
         return np.empty((self.steps, 4, *self.h.shape[1:]), self.h.dtype)
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
-        product = np.matmul(self.state_part, self.reads[t, self.width :], self.scaled[t])
-        np.matmul(self.input_part, self.reads[t, : self.width + 1], out)
+        product = np.dot(self.state_part, self.reads[t, self.width :], self.scaled[t])
+        np.dot(self.input_part, self.reads[t, : self.width + 1], out)
         out += cells.gru_reset(r, product, _activated)
 
-    def candidate_back(self, t: int, r: Array, delta: Array) -> tuple[Array, Array]:
-        dr, delta[3] = cells.gru_reset_backward(delta[2], r, self.scaled[t])
-        return dr, self.from_candidate @ delta[3]
+    def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
+        delta[1] *= dn
+        return np.dot(self.from_candidate, np.multiply(dn, r, delta[3]))
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
         reads = _flat(self.reads[:-1])

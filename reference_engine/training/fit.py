@@ -3,15 +3,20 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from typing import Self
 
 import numpy as np
 
 from reference_engine.errors import DivergenceError, InputError
+from reference_engine.ops import Dense, Recurrent
 from reference_engine.shapes import Array
 from reference_engine.training.backprop import Carried
 from reference_engine.training.objective import Data, Objective
 from reference_engine.training.optimizers import Optimizer
+from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
+
+_THREADED_PRODUCT = 1 << 22  # multiplications in one step of a layer, from which threads help
 
 
 class ProgressBar:
@@ -105,7 +110,17 @@ def fit(
         check(np.isfinite(gradient @ gradient) and np.isfinite(vector @ vector), "the update is")
         bar.advance(loss)
 
-    with ProgressBar(epochs, -(-data.rows // size), verbose) as bar, np.errstate(all="ignore"):
+    keep_freed_memory()
+    layers = [op for op in objective.graph.ops.values() if isinstance(op, Recurrent | Dense)]
+    small = (
+        min(size, data.piece) * max((op.param_count for op in layers), default=0)
+        < _THREADED_PRODUCT
+    )
+    with (
+        ProgressBar(epochs, -(-data.rows // size), verbose) as bar,
+        one_blas_thread() if small else nullcontext(),
+        np.errstate(all="ignore"),
+    ):
         for _ in range(epochs):
             history.append(mean_loss(objective, batches(data, size, rng), update))
     return history
