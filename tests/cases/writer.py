@@ -35,8 +35,9 @@ class Writer:
             self.generation = "tf_keras" if module.__name__ == "tf_keras" else "tf.keras"
 
     def __getattr__(self, name):
-        layers = self.module.layers
-        for home in layers, self.module.models, getattr(layers, "experimental", None):
+        experimental = getattr(self.module.layers, "experimental", None)
+        preprocessing = getattr(experimental, "preprocessing", None)
+        for home in self.module.layers, self.module.models, experimental, preprocessing:
             if hasattr(home, name):
                 return getattr(home, name)
         return getattr(self.module, name)

@@ -73,7 +73,10 @@ class RandomGraph:
 
     def grow(self, count):
         """The graph's outputs: every tensor that nothing has been built on."""
-        for _ in range(count):
+        wanted = len(self.tensors) + count
+        for _ in range(3 * count):
+            if len(self.tensors) >= wanted:
+                break
             x = self.draw.one(*(self.loose if self.draw.chance(0.8) else self.tensors))
             with suppress(*REJECTED):
                 results = flat(self.step(x)(x))

@@ -7,6 +7,7 @@ from tests.cases.families import (
     dense,
     dtypes,
     keras1,
+    keras2,
     keras_ops,
     masks,
     merging,
@@ -35,5 +36,6 @@ CASES = [
     *dtypes.ROWS,
     *tf_ops.ROWS,
     *keras_ops.ROWS,
+    *keras2.ROWS,
     *keras1.ROWS,
 ]

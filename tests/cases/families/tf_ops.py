@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.cases.case import KERAS_3, TF_KERAS, graph
+from tests.cases.case import KERAS_3, OLD_TF_KERAS, TF_KERAS, graph
 from tests.cases.feeds import floats, integers, positive
 
 X = floats(4, 3)
@@ -45,6 +45,18 @@ def shape_filled(tf, x):
         tf.tile(x[:, :1], [1, steps, 1]),
         tf.broadcast_to(x[:, :1], tf.shape(x)),
         x + tf.cast(tf.range(steps), tf.float32)[:, None],
+    ]
+
+
+def unscoped(tf, x):
+    """TensorFlow 1.15 cannot save calls that make helper nodes under their own name."""
+    shape = tf.shape(x)
+    return [
+        tf.reshape(x, tf.stack([shape[0], shape[1] * 2, 2])),
+        tf.matmul(x, x, transpose_b=True),
+        tf.where(x > 0, x, tf.exp(x)),
+        tf.cast(tf.cast(x * 3, tf.int32), tf.float32),
+        each(tf.nn, "relu relu6 elu selu softsign softmax leaky_relu", x * 5),
     ]
 
 
@@ -201,5 +213,6 @@ ROWS = [
     ),
     calls("shape_driven", floats(None, 4), shape_driven),
     calls("shape_filled", floats(None, 4), shape_filled),
+    graph("tf/unscoped", floats(None, 4), lambda k, x: unscoped(k.tf, x), only=OLD_TF_KERAS),
     graph("tf/mixed_with_layers", X, mixed_with_layers, only=TF_KERAS),
 ]
