@@ -26,7 +26,7 @@ class Feeds(Generic[T]):
 
     def accept(self, x: Any) -> tuple[list[Array], bool, T]:
         """The arrays, whether they need `cast_inputs`, and what was prepared for their shapes."""
-        if type(x) is ndarray and (seen := self._seen.get(((x.shape, x.dtype),))):
+        if type(x) is ndarray and (seen := self._seen.get((x.shape, x.dtype))):
             return [x], seen[0], seen[1]
         plain = type(x) is list and all(type(array) is ndarray for array in x)
         if plain and (seen := self._seen.get(_signature(x))):
@@ -40,7 +40,7 @@ class Feeds(Generic[T]):
 
 
 def _signature(arrays: list[Array]) -> tuple[Any, ...]:
-    return tuple([(array.shape, array.dtype) for array in arrays])
+    return tuple([fact for array in arrays for fact in (array.shape, array.dtype)])
 
 
 def gather_inputs(graph: Graph, x: Any) -> list[Array]:

@@ -10,11 +10,11 @@ from numpy import ascontiguousarray, empty
 from reference_engine import threads
 from reference_engine.activations import LINEAR
 from reference_engine.fast import compiler
-from reference_engine.fast.native import FLOAT, Pinned
+from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import multiply, pack
 from reference_engine.fast.slide import BLOCK, Slide, activate, memory_size, per_channel, slide
 from reference_engine.fast.target import LANES, vectors
-from reference_engine.fast.team import Team, run_together, useful_threads
+from reference_engine.fast.team import Team, runner, useful_threads
 from reference_engine.fast.vector import ACTIVATIONS
 from reference_engine.memo import remember
 from reference_engine.ops import Conv, Dense, Pool
@@ -27,7 +27,7 @@ _TASKS_A_THREAD = 16  # enough to even out a helper's late start
 
 
 def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
-    compiled, activation = compiler.kernel(slide), getattr(op, "activation", LINEAR)
+    activation = getattr(op, "activation", LINEAR)
     window = None if isinstance(op, Dense) else op.window
     fill = -np.inf if isinstance(op, Pool) else 0
     afterwards = activation.name not in ACTIVATIONS and np.errstate(all="ignore")(
@@ -36,16 +36,16 @@ def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
 
     def run(x: Array) -> tuple[Array, ...]:
         weights, key = op.weights, (x.shape, threads.limit)
-        job, size, shape = weights.cache.get(key) or _prepare(op, weights, *key)
+        compute, shape = weights.cache.get(key) or _prepare(op, weights, *key)
         x, y = ascontiguousarray(window.pad(x, fill) if window else x, FLOAT), empty(shape, FLOAT)
-        run_together(compiled, job, (np.zeros(size, FLOAT), x, y))
+        compute(x, y)
         return (afterwards(y) if afterwards else y,)
 
     return run
 
 
 def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
-    """All that a call on inputs of this shape needs: job, size of memory, shape of the output."""
+    """All that a call on inputs of this shape needs: a runner, and the output's shape."""
     y_shape: Any = op.infer(TensorType(shape))[0].shape
     rows, filters = math.prod(y_shape[:-1]), y_shape[-1]
     apart = isinstance(op, Pool) or (isinstance(op, Conv) and op.groups > 1)
@@ -82,7 +82,8 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
         task_rows=task_rows,
         task_filters=task_filters,
     )
-    return remember(weights.cache, (shape, limit), (Pinned(job), memory_size(job), y_shape))
+    compute = runner(compiler.kernel(slide), job, memory_size(job))
+    return remember(weights.cache, (shape, limit), (compute, y_shape))
 
 
 def _pack(op: Feedforward, weights: Any, filters: int) -> Array:

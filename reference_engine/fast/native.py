@@ -135,15 +135,19 @@ def given(typing_context: Any, pointer: Any) -> Any:
 
 
 @intrinsic
-def next_line(typing_context: Any, pointer: Any) -> Any:
-    """The first address from `pointer` on at which a cache line starts."""
+def workspace(typing_context: Any, memory: Any, size: Any) -> Any:
+    """`memory` from its first whole cache line on or, if it is null, `size` zeros on the stack."""
 
-    def emit(builder: Any, pointer: Any) -> Any:
-        address = builder.ptrtoint(pointer, ir.IntType(64))
-        address = builder.and_(builder.add(address, address.type(LINE - 1)), address.type(-LINE))
-        return builder.inttoptr(address, pointer.type)
+    def emit(builder: Any, memory: Any, size: Any) -> Any:
+        absent = cgutils.is_null(builder, memory)
+        count = builder.select(absent, size, size.type(0))
+        stack = builder.alloca(ir.FloatType(), count)
+        cgutils.memset(builder, stack, builder.mul(count, count.type(4)), 0)
+        address = builder.ptrtoint(builder.select(absent, stack, memory), size.type)
+        address = builder.and_(builder.add(address, size.type(LINE - 1)), size.type(-LINE))
+        return builder.inttoptr(address, memory.type)
 
-    return types.CPointer(pointer.dtype)(pointer), _lowered(emit)
+    return types.CPointer(types.float32)(memory, types.int64), _lowered(emit)
 
 
 @intrinsic

@@ -12,34 +12,37 @@ from reference_engine.activations import LINEAR
 from reference_engine.errors import InputError
 from reference_engine.fast import compiler
 from reference_engine.fast.gates import apply_gates, grouped_columns, stages_of
-from reference_engine.fast.native import FLOAT, Pinned
+from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import TILE_ROWS, multiply, pack
 from reference_engine.fast.scan import PackedStage, Scan, memory_size, move_count, scan
 from reference_engine.fast.target import LANES, vectors
-from reference_engine.fast.team import Team, run_together, useful_threads
+from reference_engine.fast.team import Team, runner, useful_threads
 from reference_engine.memo import remember
 from reference_engine.ops import Recurrent
 from reference_engine.shapes import Array
 
 _PROJECTED_ROWS = 48  # multiplied at once: enough to use each weight well, few enough for the cache
 _CACHED_WEIGHTS = 1 << 17  # floats that a core's own cache holds with ease
-_WORTH_A_MEETING = 1 << 14  # weights for each thread in a stage, to pay for waiting on the others
+_WORTH_A_MEETING = 90_000  # multiply-adds for each thread in a stage, to pay for meeting the others
 
 
 def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
-    compiled, has_c = compiler.kernel(scan), len(op.state_names) == 2
+    has_c = len(op.state_names) == 2
 
     def run(x: Array, mask: Any = None, h0: Any = None, c0: Any = None) -> tuple[Array, ...]:
         weights, key = op.weights, (x.shape, threads.limit)
-        job, size, y_shape, shape = weights.cache.get(key) or _prepare(op, weights, *key)
+        compute, y_shape, shape = weights.cache.get(key) or _prepare(op, weights, *key)
         # The loop reads raw memory, so nothing of another size or layout may reach it.
         if mask is not None:
-            mask = _exactly(mask, x.shape[:2], bool)
+            if mask.shape != x.shape[:2]:
+                raise InputError(f"a mask of shape {mask.shape} does not fit shape {x.shape}")
+            mask = ascontiguousarray(mask, bool)
         if h0 is not None:
-            h0, c0 = _exactly(h0, shape), _exactly(c0, shape) if has_c else None
+            if h0.shape != shape or (has_c and c0.shape != shape):
+                raise InputError(f"the initial state must have shape {shape}")
+            h0, c0 = ascontiguousarray(h0, FLOAT), ascontiguousarray(c0, FLOAT) if has_c else None
         y, h, c = empty(y_shape, FLOAT), empty(shape, FLOAT), empty(shape, FLOAT) if has_c else None
-        arrays = zeros(size, FLOAT), ascontiguousarray(x, FLOAT), mask, h0, c0, y, h, c
-        run_together(compiled, job, arrays)
+        compute(ascontiguousarray(x, FLOAT), mask, h0, c0, y, h, c)
         if mask is not None and (op.masked_output == "zero" or h0 is not None):
             y = op.blank(y, op.shown(mask))
         return (y, h) if c is None else (y, h, c)
@@ -47,14 +50,8 @@ def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
     return run
 
 
-def _exactly(array: Array, shape: tuple[int, ...], dtype: Any = FLOAT) -> Array:
-    if array.shape != shape:
-        raise InputError(f"a mask or state of shape {array.shape} should have shape {shape}")
-    return ascontiguousarray(array, dtype)
-
-
 def _prepare(op: Recurrent, weights: Any, shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
-    """All that a call on inputs of this shape needs: job, size of memory, shapes of the outputs."""
+    """All that a call on inputs of this shape needs: a runner, and the outputs' shapes."""
     state_shape, (batch, steps, _) = op.state_shape(shape), shape
     stages = weights.cache.get("stages") or remember(weights.cache, "stages", _pack(op, weights))
     team, rows, units = _divide(op, batch, steps, len(stages), limit)
@@ -79,7 +76,7 @@ def _prepare(op: Recurrent, weights: Any, shape: tuple[int, ...], limit: int) ->
         gate_pitch=stages[-1].column + _width(stages[-1].gates * op.units),
     )
     y_shape = (batch, steps, op.units) if op.return_sequences else state_shape
-    prepared = Pinned(job), memory_size(job), y_shape, state_shape
+    prepared = runner(compiler.kernel(scan), job, memory_size(job)), y_shape, state_shape
     return remember(weights.cache, (shape, limit), prepared)
 
 
@@ -110,14 +107,16 @@ def _divide(
     """The team, and the rows and units of each of its tasks."""
     size = (op.input_dim + op.units) * len(op.gates) * op.units
     # A single row is bound by loading its weights, and gates cost as much as 32 more inputs would.
-    work = steps * max(batch, 3) * (size + 32 * len(op.gates) * max(op.units, LANES))
-    count = useful_threads(work, limit)
+    step = max(batch, 3) * (size + 32 * len(op.gates) * max(op.units, LANES))
+    count = useful_threads(steps * step, limit)
     rows = 2 * TILE_ROWS if size <= _CACHED_WEIGHTS else _PROJECTED_ROWS
-    sharing = min(count, vectors(op.units), size * batch // stages // _WORTH_A_MEETING)
-    if sharing > 1 and 2 * batch <= count * rows:
+    sharing = min(count, vectors(op.units), step // stages // _WORTH_A_MEETING)
+    # Dividing the rows needs no meetings, but then every thread reads all the weights.
+    if sharing > 1 and batch < count * rows // (4 if size <= _CACHED_WEIGHTS else 2):
         units = math.ceil(vectors(op.units) / sharing) * LANES
         tasks = math.ceil(op.units / units)
         return Team(tasks, move_count(steps, stages), tasks), batch, units
-    rows = max(1, min(rows, math.ceil(batch / count)))
+    rounds = max(1, round(batch / (count * rows)))  # so that every thread gets as many tasks
+    rows = max(1, math.ceil(batch / (count * rounds)))
     tasks = max(1, math.ceil(batch / rows))
     return Team(min(count, tasks), 1, tasks), rows, op.units

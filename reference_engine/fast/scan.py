@@ -17,8 +17,8 @@ from reference_engine.fast.native import (
     copy,
     given,
     helper,
-    next_line,
     reader,
+    workspace,
 )
 from reference_engine.fast.product import Product, strip_size
 from reference_engine.fast.target import LANES
@@ -89,6 +89,7 @@ def _scratch_offsets(job: Scan) -> tuple[int, int, int, int]:
     return product, projected, tables, tables + (job.block * job.task_rows // 4 + 2) * 16
 
 
+@helper
 def memory_size(job: Scan) -> int:
     return 16 + board_size(job.team) + job.team.threads * _scratch_offsets(job)[-1]
 
@@ -242,7 +243,8 @@ def scan(
     c: Floats,
 ) -> bool:
     """None stands for no mask, a zero initial state, or a cell without `c`."""
-    job, board, data = _read_scan(address), next_line(memory), _Data(x, mask, h0, c0, y, h, c)
+    job, data = _read_scan(address), _Data(x, mask, h0, c0, y, h, c)
+    board = workspace(memory, memory_size(job))
     phase, index = 0, NO_TASK
     while True:
         phase, index = next_task(job.team, as_ints(board), me, phase, index)

@@ -9,7 +9,7 @@ import numpy as np
 
 from reference_engine.activations import Activation
 from reference_engine.fast.emit import Variable, each, pieces
-from reference_engine.fast.native import Floats, Int, Ints, as_ints, call, helper, next_line, reader
+from reference_engine.fast.native import Floats, Int, Ints, as_ints, call, helper, reader, workspace
 from reference_engine.fast.product import Product, strip_size
 from reference_engine.fast.target import LANES
 from reference_engine.fast.team import NO_TASK, Team, board_size, next_task
@@ -64,9 +64,10 @@ def per_channel(p: Product, maximum: bool) -> None:
 
 @helper
 def _scratch_size(job: Slide) -> int:
-    return BLOCK * (2 + job.task_filters)
+    return 2 * BLOCK + min(BLOCK, job.rows) * job.task_filters
 
 
+@helper
 def memory_size(job: Slide) -> int:
     return 16 + board_size(job.team) + job.team.threads * _scratch_size(job)
 
@@ -75,7 +76,8 @@ _read_slide = reader(Slide)
 
 
 def slide(address: Int, me: Int, memory: Floats, x: Floats, y: Floats) -> bool:
-    job, board = _read_slide(address), next_line(memory)
+    job = _read_slide(address)
+    board = workspace(memory, memory_size(job))
     scratch = board + (board_size(job.team) + me * _scratch_size(job))
     windows, sums = as_ints(scratch), scratch + 2 * BLOCK
     across = (job.filters + job.task_filters - 1) // job.task_filters

@@ -3,21 +3,26 @@
 A job is a run of phases, each of some tasks that may run side by side. Every thread runs the same
 kernel, and claims tasks on a shared board. So the caller needs no helper to turn up: it does
 whatever is left. A thread that waits long for another's task leaves the job to that other one, so
-a crowded machine gets one thread's speed and no spinning.
+a crowded machine gets one thread's speed, and no endless spinning.
 """
 
 import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from reference_engine.fast.native import (
+    FLOAT,
     LINE,
     Int,
     Ints,
     Pinned,
+    aligned_zeros,
     atomic_increment,
     atomic_read,
     helper,
@@ -26,15 +31,22 @@ from reference_engine.fast.native import (
 )
 
 NO_TASK = -1
-_PATIENCE = 1 << 14  # pauses; about 0.3 ms
-_SPACING = LINE // 8  # between the board's counters: tasks done, then each task's next phase
-_WORTH_A_THREAD = 3e6  # multiply-adds, or some 40 µs: about what it takes to wake one
+_WORTH_A_THREAD = 1.5e6  # multiply-adds, or some 15 µs
+_STACK_FLOATS = 1 << 12
+_PATIENCE = 1 << 14  # pauses to wait for another thread's task: about 0.3 ms
+_LINGER = 1 << 12  # pauses that a helper stays awake after a job, since the next layer is near
+
+# The board's counters. From its second cache line on, each line holds one task's next phase.
+_DONE, _GAVE_UP, _JOB_NUMBER = range(3)
+_SPACING = LINE // 8
+_JOBS_STARTED = aligned_zeros(LINE // 4)
 
 
 class Team(NamedTuple):
     threads: Int
     phases: Int
     tasks: Int  # in each phase
+    jobs_started: Ints = _JOBS_STARTED
 
 
 def useful_threads(work: float, limit: int) -> int:
@@ -51,25 +63,35 @@ def board_size(team: Team) -> int:
 def next_task(team: Team, board: Ints, me: int, phase: int, task: int) -> tuple[int, int]:
     """Report a task as done, unless it is `NO_TASK`, and claim another or leave with `NO_TASK`."""
     if task != NO_TASK:
-        atomic_increment(board)
+        atomic_increment(board + _DONE)
+    elif me == 0 and team.threads > 1:
+        board[_JOB_NUMBER] = atomic_increment(team.jobs_started) + 1
     while True:
-        current = atomic_read(board) // team.tasks
+        current = atomic_read(board + _DONE) // team.tasks
         if current == team.phases:
+            if me and not atomic_read(board + _GAVE_UP):
+                _wait_while_below(team.jobs_started, atomic_read(board + _JOB_NUMBER) + 1, _LINGER)
             return current, NO_TASK
         # A thread starts each phase with the same task, whose weights are still in its cache.
-        first = (
-            task + 1 if current == phase and task != NO_TASK else me * team.tasks // team.threads
-        )
+        first = me * team.tasks // team.threads
+        if current == phase and task != NO_TASK:
+            first = task + 1
         for candidate in range(first, first + team.tasks):
             claims = board + (1 + candidate % team.tasks) * _SPACING
             if atomic_read(claims) == current and increment_from(claims, current):
                 return current, candidate % team.tasks
-        waited = 0
-        while atomic_read(board) < (current + 1) * team.tasks:
-            if waited == _PATIENCE:
-                return current, NO_TASK
-            waited += 1
-            pause()
+        if not _wait_while_below(board + _DONE, (current + 1) * team.tasks, _PATIENCE):
+            atomic_increment(board + _GAVE_UP)
+            return current, NO_TASK
+
+
+@helper
+def _wait_while_below(counter: Ints, goal: int, pauses: int) -> bool:
+    for _ in range(pauses):
+        if atomic_read(counter) >= goal:
+            return True
+        pause()
+    return False
 
 
 class _Helpers:
@@ -99,12 +121,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_helpers.__init__)  # type: ignore[misc]
 
 
-def run_together(kernel: Callable[..., bool], job: Pinned, arrays: tuple[Any, ...]) -> None:
-    """Run `kernel(job's address, thread number, *arrays)`, which tells if the job is complete."""
+def runner(kernel: Callable[..., bool], record: Any, size: int) -> Callable[..., Any]:
+    """A function of arrays that runs `kernel(address of record, thread number, memory, *arrays)`.
+
+    The memory is `size` zeros, or None where the kernel's stack will do. The kernel returns whether
+    the job was complete when it left.
+    """
+    job = Pinned(record)
+    if record.team.threads > 1 or size > _STACK_FLOATS:
+        return partial(_run_together, kernel, job, size)
+    alone = partial(kernel, job.address, 0, None)
+    vars(alone)["job"] = job  # must outlive its address
+    return alone
+
+
+def _run_together(kernel: Callable[..., bool], job: Pinned, size: int, *arrays: Any) -> None:
+    arrays = np.zeros(size, FLOAT), *arrays
     wanted = job.record.team.threads - 1
-    if not wanted:
-        kernel(job.address, 0, *arrays)
-        return
     if _helpers.count < wanted:
         _helpers.grow(wanted)
     finished: SimpleQueue[None] = SimpleQueue()
