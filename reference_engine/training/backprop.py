@@ -150,8 +150,9 @@ def _record(op: Op, inputs: list[Array]) -> tuple[tuple[Array, ...], Pullback]:
     assert rule is not None
 
     def pullback(grads: Grads, to_input: bool) -> tuple[Grads, dict[str, Array]]:
-        pairs = zip(rule(op, results[0], grads[0], *inputs), inputs, strict=False)
-        return [grad if grad is None else unbroadcast(grad, x.shape) for grad, x in pairs], {}
+        y, grad = (results, grads) if len(results) > 1 else (results[0], grads[0])
+        pairs = zip(rule(op, y, grad, *inputs), inputs, strict=False)
+        return [dx if dx is None else unbroadcast(dx, x.shape) for dx, x in pairs], {}
 
     return results, pullback
 

@@ -1,7 +1,8 @@
 """How gradients pass through the ops that training does not change.
 
-A rule takes the op, its output `y`, that output's gradient and the op's inputs. It returns a
-gradient per input, which may still have the shape that broadcasting gave it.
+A rule takes the op, its output `y`, that output's gradient and the op's inputs; with several
+outputs, it takes tuples. It returns a gradient per input, which may still have the shape that
+broadcasting gave it.
 """
 
 import math
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from reference_engine import ops
+from reference_engine.activations import Activation
 from reference_engine.derivatives import Differentiable
 from reference_engine.ops import Op
 from reference_engine.ops.base import Grads
@@ -169,6 +171,20 @@ def _einsum(op: ops.Einsum, y: Array, grad: Array, a: Array, b: Array) -> Grads:
     (da,) = ops.Einsum(f"{result},{right}->{left}").run(grad, b)
     (db,) = ops.Einsum(f"{result},{left}->{right}").run(grad, a)
     return [da, db]
+
+
+@_rule(ops.Attention)
+def _attention(
+    op: ops.Attention, ys: Any, grads: Any, q: Array, k: Array, v: Array, mask: Array | None = None
+) -> Grads:
+    weights, (dy, d_weights) = ys[1], grads
+    dy = np.zeros_like(ys[0]) if dy is None else dy
+    d_weights = dy @ v.swapaxes(2, 3) + (0 if d_weights is None else d_weights)
+    d_scores = Differentiable(Activation("softmax")).mix(weights, d_weights)
+    # A query that may look nowhere has even weights, whatever its scores.
+    d_scores *= np.tri(*weights.shape[2:], dtype=bool) if op.causal else True
+    d_scores *= True if mask is None else mask
+    return [d_scores @ k, d_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy]
 
 
 @_rule(ops.BatchNorm)

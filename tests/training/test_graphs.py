@@ -150,6 +150,17 @@ def test_gradients_pass_through_ops_of_several_inputs():
     assert_squared_error(wired({"x": X}, steps, "y"), X)
 
 
+@pytest.mark.parametrize("outputs", ["y", "weights", "y weights"])
+def test_gradients_pass_through_masked_causal_attention(outputs):
+    inputs = {"x": X[:, None], "mask": MASK[:, None, None]}
+    steps = [
+        ("query", dense(2, 3), "x", "q"),
+        ("key", dense(2, 3, "tanh"), "x", "k"),
+        ("attention", ops.Attention(causal=True), "q k q mask", "y weights"),
+    ]
+    assert_squared_error(wired(inputs, steps, outputs), inputs, [...] * len(outputs.split()))
+
+
 def test_a_large_batch_is_taken_in_pieces(monkeypatch):
     monkeypatch.setattr(objective, "_PIECE_ELEMENTS", 1)
     monkeypatch.setattr(objective, "_PIECE_ROWS", 2)

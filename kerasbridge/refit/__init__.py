@@ -1,0 +1,200 @@
+"""An approximate strict copy of a model that has no exact one, trained on the user's inputs."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.refit import samples
+from kerasbridge.refit.imitation import Imitation
+from kerasbridge.strict import departures
+from reference_engine import EngineError, Model
+from reference_engine.activations import SIGMOID
+from reference_engine.feeds import cast_inputs, gather_inputs
+from reference_engine.graph import Graph
+from reference_engine.ops import Op, Recurrent
+from reference_engine.shapes import Array
+from reference_engine.training.backprop import describe, is_trainable
+from reference_engine.training.objective import output_masks
+from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
+
+MIN_ROWS = 20
+MAX_HELD_OUT = 2000
+_BATCH = 32
+_SECONDS = 45  # of estimated work, by default
+_MIN_STEPS, _MAX_STEPS = 50, 30_000
+VARIED = 0.75
+
+
+class RefitResult(NamedTuple):
+    """The errors are against the original, over all outputs for the held-out rows."""
+
+    model: Model
+    rms_error: float
+    max_error: float
+    rms_error_before: float  # untrained: the biases summed and the gates swapped for sigmoid
+    output_rms: float  # the size of the original's outputs, for scale
+    training_rows: int
+    held_out_rows: int
+    steps: int
+    layers: tuple[str, ...]  # those whose weights changed
+
+
+def refit(
+    model: Model,
+    inputs: Sequence[Array],
+    *,
+    epochs: int | None = None,
+    seed: int = 0,
+    progress: Callable[[int, int], None] | None = None,
+) -> RefitResult:
+    """Train a strict copy of `model` to imitate it on `inputs`, one array per model input.
+
+    Without `epochs`, the work is sized to take about a minute. Equal arguments give equal results.
+    `progress` is called with the steps done and their total. The original is left unchanged.
+    """
+    if epochs is not None and epochs < 1:
+        raise ConversionError(f"Refit needs at least one epoch, not {epochs}.")
+    keep_freed_memory()
+    try:
+        with one_blas_thread(), np.errstate(all="ignore"):
+            result = _refit(model, inputs, epochs, seed, progress or (lambda done, total: None))
+    except EngineError as error:
+        raise ConversionError(f"Cannot refit: {error}.") from error
+    return result._replace(model=Model(_marked(result), model.backend))
+
+
+def _refit(
+    model: Model,
+    given: Sequence[Array],
+    epochs: int | None,
+    seed: int,
+    progress: Callable[[int, int], None],
+) -> RefitResult:
+    original, strict = model.graph, _strict_copy(model.graph)
+    inputs = _checked_inputs(original, given)
+    stateful = any(isinstance(op, Recurrent) and op.stateful for op in original.ops.values())
+    stride = (model.stateful_batch or 1) if stateful else 0
+    held = _held_out(len(inputs[0]), stride)
+    training, held_out = ([x[rows] for x in inputs] for rows in (~held, held))
+    rows, rng = len(training[0]), np.random.default_rng(seed)
+
+    wanted = _outputs(original, held_out, stride)
+    if not np.isfinite(wanted).all() or not wanted.size:
+        raise ConversionError("The model's outputs on these inputs are all padding, or not finite.")
+    before = _outputs(strict, held_out, stride) - wanted
+    probe = rng.integers(rows, size=_BATCH)
+    imitation = Imitation(original, strict, [x[probe] for x in training])
+    steps = min(max(int(_SECONDS / imitation.step_seconds()), _MIN_STEPS), _MAX_STEPS)
+    steps = steps if epochs is None else math.ceil(epochs * rows / _BATCH)
+    imitation.train(_batches(original, training, steps, stride, rng), steps, progress)
+
+    trained = {name: replace(strict.ops[name]) for name in imitation.student.parameters.ops}
+    imitation.student.parameters.commit(trained)
+    strict = strict.with_ops(trained)
+    after = _outputs(strict, held_out, stride) - wanted
+    if not np.isfinite(after).all():
+        raise ConversionError("Refit diverged: the strict copy's outputs are not finite.")
+    layers = tuple(dict.fromkeys(node.layer for node in strict.nodes if node.name in trained))
+    errors = _rms(after), float(np.abs(after).max()), _rms(before), _rms(wanted)
+    return RefitResult(Model(strict, "numpy"), *errors, rows, len(held_out[0]), steps, layers)
+
+
+def _strict_copy(graph: Graph) -> Graph:
+    loose = [node for node in graph.nodes if departures(node.op)]
+    if not loose:
+        raise ConversionError(
+            "There is nothing to refit: no layer departs from the strict form. "
+            "`kerasbridge convert --strict` converts this model as it is."
+        )
+    if stuck := [node for node in loose if not is_trainable(node.op)]:
+        raise ConversionError(f"Cannot refit {describe(stuck)}: only LSTM and GRU can be trained.")
+    if not graph.splits_by_rows or any(graph.types[y].kind != "float" for y in graph.outputs):
+        raise ConversionError("Refit needs a model that gives real numbers for each row by itself.")
+    return graph.with_ops({node.name: _strict_op(node.op) for node in loose})
+
+
+def _strict_op(op: Op) -> Op:
+    """Sigmoid gates on the same weights, and a GRU's two biases summed."""
+    weights = dict(op.weights)
+    changes: dict[str, Any] = {"gate_activation": SIGMOID}
+    if (extra := weights.pop("recurrent_bias", None)) is not None:
+        weights["bias"] = weights["bias"] + np.pad(extra, ((0, 0), (2 * extra.size, 0)))
+        changes["reset_after"] = False
+    return replace(op, weights=weights, **changes)
+
+
+def _checked_inputs(graph: Graph, given: Sequence[Array]) -> list[Array]:
+    inputs = cast_inputs(graph, gather_inputs(graph, given))
+    if (rows := len(inputs[0])) < MIN_ROWS:
+        raise ConversionError(
+            f"Refit needs at least {MIN_ROWS} rows of input, to train on some and measure on "
+            f"others, but got {rows}. Hundreds or more, like those in use, work best."
+        )
+    for spec, x in zip(graph.inputs, inputs, strict=True):
+        if not np.isfinite(x).all():
+            raise ConversionError(
+                f"The input {spec.name!r} holds NaN or infinity; remove those rows."
+            )
+    return inputs
+
+
+def _held_out(rows: int, stride: int) -> Array:
+    """A fifth of the rows, in a few runs: neighbouring windows of a series nearly repeat each
+    other, so scattered rows would flatter the copy. A stateful model gets one run of batches."""
+    count, held = min(rows // 5, MAX_HELD_OUT), np.zeros(rows, bool)
+    if stride:
+        if rows < 2 * stride:
+            raise ConversionError(
+                f"This stateful model needs two batches of {stride} rows or more."
+            )
+        held[rows - max(1, count // stride) * stride :] = True
+    else:
+        for part in np.array_split(held, 4):
+            part[-(count // 4) :] = True
+    return held
+
+
+def _batches(
+    graph: Graph, training: list[Array], steps: int, stride: int, rng: np.random.Generator
+) -> Any:
+    if stride:
+        return samples.consecutive(training, _BATCH, stride, rng)
+    masked = any(isinstance(n.op, Recurrent) and any(n.inputs[1:2]) for n in graph.nodes)
+    # The more often each row would be seen, the more the copy would learn those rows alone.
+    repeats = steps * _BATCH / len(training[0])
+    return samples.shuffled(training, _BATCH, VARIED * repeats / (repeats + 10), masked, rng)
+
+
+def _outputs(graph: Graph, inputs: list[Array], stride: int) -> Array:
+    """All outputs at real steps, end to end."""
+    masks = output_masks(graph)
+    extended = replace(graph, outputs=(*graph.outputs, *filter(None, masks)))
+    results = Model(extended, "numpy").predict(inputs, stride or None)
+    values = dict(
+        zip(extended.outputs, results if isinstance(results, list) else [results], strict=True)
+    )
+    real = [
+        values[y] if m is None else values[y][values[m]]
+        for y, m in zip(graph.outputs, masks, strict=True)
+    ]
+    return np.concatenate([y.ravel() for y in real], dtype=np.float64)
+
+
+def _rms(values: Array) -> float:
+    return float(np.sqrt(np.mean(np.square(values))))
+
+
+def _marked(result: RefitResult) -> Graph:
+    """The graph with the figures in its metadata, and a note on each changed layer."""
+    graph = result.model.graph
+    figures = result._asdict() | {"layers": list(result.layers)}
+    del figures["model"]
+    calls = tuple(
+        call._replace(notes=("refitted: approximate",)) if call.name in result.layers else call
+        for call in graph.layers
+    )
+    return replace(graph, layers=calls, metadata={**graph.metadata, "approximate": figures})
