@@ -53,7 +53,7 @@ class Layout:
         count, width = table.shape
         steps = self.steps
         if steps and width == steps * self.features:
-            return Samples(table, 1, 1, self._sample(steps))
+            return Samples(table, 1, self._sample(steps))
         if self.is_flat and not steps and width > 1:
             return table
         if width != self.features:
@@ -64,15 +64,16 @@ class Layout:
                 "Put each sample on a row of its own; or, if this is one long series, add "
                 f"--window {steps or 'N'}.",
             )
-        steps = steps or count
-        if count % steps:
+        if count != (steps or count):
+            # Even a multiple of the steps could be samples end to end, or one long series.
             any_length = not isinstance(self.spec.shape[1], int)
             raise self._refusal(
-                f"has {count} rows of steps, which is no multiple of {steps}",
+                f"has {count} rows of steps",
                 f"For sliding windows over one long series, add --window {steps}."
-                + f" To run all rows as one sequence, add --window {count}." * any_length,
+                + f" To run all rows as one sequence, add --window {count}." * any_length
+                + " Separate samples go on one row each.",
             )
-        return Samples(table, steps, steps, self._sample(steps))
+        return Samples(table, count, self._sample(count))
 
     def windows(self, series: Rows, window: int) -> Rows:
         self._require_rows_of_steps()
@@ -92,7 +93,7 @@ class Layout:
             raise self._refusal(
                 f"has {len(series)} rows", f"--window {window} needs at least that."
             )
-        return Samples(series, window, 1, sample)
+        return Samples(series, window, sample)
 
     def _holds_one_series(self, window: int) -> bool:
         """Many forecasters were built on (batch, 1, look_back): a window as a single step."""

@@ -59,13 +59,13 @@ class FileRows(Rows):
 
 
 class Samples(Rows):
-    """Runs of `length` rows of a table, one starting every `stride` rows, each in a given shape."""
+    """Every run of `length` consecutive rows of a table, each in the shape `sample`."""
 
-    def __init__(self, table: Rows, length: int, stride: int, sample: tuple[int, ...]) -> None:
-        self.table, self.length, self.stride = table, length, stride
-        self.shape = ((len(table) - length) // stride + 1, *sample)
+    def __init__(self, table: Rows, length: int, sample: tuple[int, ...]) -> None:
+        self.table, self.length = table, length
+        self.shape = (len(table) - length + 1, *sample)
 
     def read(self, start: int, stop: int) -> np.ndarray:
-        rows = self.table.read(start * self.stride, (stop - 1) * self.stride + self.length)
-        runs = sliding_window_view(rows, self.length, axis=0)[:: self.stride]
+        rows = self.table.read(start, stop - 1 + self.length)
+        runs = sliding_window_view(rows, self.length, axis=0)
         return np.moveaxis(runs, -1, 1).copy().reshape(-1, *self.shape[1:])

@@ -93,7 +93,6 @@ def test_what_cannot_be_read_is_located(read, text, width, words):
     [
         ("1,2\n3,4\n", sequence(2, 2), None, [[[1, 2], [3, 4]]]),
         ("1,2,3,4\n", sequence(2, 2), None, [[[1, 2], [3, 4]]]),
-        ("1\n2\n3\n4\n", sequence(2, 1), None, [[[1], [2]], [[3], [4]]]),
         ("1,2\n3,4\n", sequence(2, 1), None, [[[1], [2]], [[3], [4]]]),
         ("1\n2\n3\n", sequence(None, 1), None, [[[1], [2], [3]]]),
         ("1,2\n3,4\n5,6\n", sequence(2, 2), 2, [[[1, 2], [3, 4]], [[3, 4], [5, 6]]]),
@@ -112,7 +111,7 @@ def test_rows_become_steps_and_samples(read, text, spec, window, expected):
 @pytest.mark.parametrize(
     ("text", "spec", "window", "words"),
     [
-        ("1\n2\n3\n", sequence(2, 1), None, "no multiple(?s:.*)--window 2.*--window 3"),
+        ("1\n2\n3\n4\n", sequence(2, 1), None, "4 rows(?s:.*)--window 2.*--window 4"),
         ("1\n2\n3\n4\n", flat(2), None, "--window 2"),
         ("1\n2\n", tokens(None), None, "row of its own"),
         ("v\n0,5\n0,7\n", sequence(2, 1), None, "row 2.*one number or two"),
