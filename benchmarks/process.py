@@ -9,13 +9,15 @@ _LAUNCHER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+seconds, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(seconds, used.ru_utime + used.ru_stime, used.ru_maxrss * 1024)
 """
 
 
 class Cost(NamedTuple):
     seconds: float
-    peak_bytes: int
+    processor_seconds: float  # steadier than the clock on a busy machine
+    peak_bytes: float
 
 
 def cost(*arguments: object, runs: int = 3) -> Cost:
@@ -25,4 +27,4 @@ def cost(*arguments: object, runs: int = 3) -> Cost:
         subprocess.check_output([sys.executable, "-c", _LAUNCHER, *command]).split()
         for _ in range(runs)
     ]
-    return min(Cost(float(seconds), int(peak)) for seconds, peak in reports)
+    return min(Cost(*map(float, report)) for report in reports)

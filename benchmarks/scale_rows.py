@@ -30,14 +30,18 @@ def compare(folder: Path, suffix: str, rows: int) -> list[str]:
     return [
         suffix,
         *(f"{duration(run.seconds)}, {run.peak_bytes / 1e6:.0f} MB" for run in (few, many)),
-        ratio(many.seconds / few.seconds),
-        ratio(many.peak_bytes / few.peak_bytes),
+        *(ratio(more / less) for more, less in zip(many, few, strict=True)),
     ]
 
 
 if __name__ == "__main__":
-    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 50_000
+    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 20_000
     with tempfile.TemporaryDirectory() as scratch:
         results = [compare(Path(scratch), suffix, rows) for suffix in WRITERS]
     print(machine(), end="\n\n")
-    print(table(["In and out", f"{rows:,} rows", f"{10 * rows:,} rows", "Time", "Memory"], results))
+    print(
+        table(
+            ["In and out", f"{rows:,} rows", f"{10 * rows:,} rows", "Time", "CPU", "Memory"],
+            results,
+        )
+    )
