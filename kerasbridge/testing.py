@@ -1,0 +1,49 @@
+"""Parity with Keras as one line of a test."""
+
+from pathlib import Path
+from typing import Any
+
+from kerasbridge.api import PathLike, source_of
+from kerasbridge.lowering.custom import CustomLayers
+from kerasbridge.verify import Result, verify
+from kerasbridge.verify.reports import as_text
+from reference_engine import Model
+
+__all__ = ["assert_parity"]
+
+
+def assert_parity(
+    model: PathLike,
+    converted: PathLike | Model | None = None,
+    *,
+    weights: PathLike | None = None,
+    custom_layers: CustomLayers | None = None,
+    keras_version: str | None = None,
+    inputs: Any = None,
+    python: PathLike | None = None,
+    record: PathLike | None = None,
+    replay: PathLike | None = None,
+    tolerance: float | None = None,
+) -> Result:
+    """Fail, with the table of layers as the message, unless the conversion matches Keras.
+
+    "Not verified" fails too. `inputs` is what `predict` takes; the other arguments are those of
+    `kerasbridge verify`.
+    """
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    result = verify(
+        source_of(model, weights, custom_layers, keras_version),
+        converted if isinstance(converted, Model) else _path(converted),
+        inputs=inputs,
+        python=_path(python),
+        record=_path(record),
+        replay=_path(replay),
+        tolerance=tolerance,
+    )
+    if result.exit_status:
+        raise AssertionError(f"{result.verdict}\n{as_text(result)}")
+    return result
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)

@@ -1,0 +1,212 @@
+"""Inputs that expose faults: valid tokens, every kind of padding, scales that do not saturate."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasbridge.errors import ConversionError
+from reference_engine import EngineError, Model
+from reference_engine.graph import Graph, Input
+from reference_engine.ops import Recurrent
+from reference_engine.shapes import BATCH, Array, dtype_of
+
+# Keras' output of every layer is held in memory, and in a record: at most this many numbers.
+_GENERATED_VALUES, _USER_VALUES = 1 << 22, 1 << 26
+_SCALES = (1, 0.1, 0.01, 1e-3, 1e-4, 10, 100)
+_FALLBACK_SIZES = (16, 32, 64, 128, 224, 256, 512, 1024)
+
+
+class Probe(NamedTuple):
+    label: str
+    inputs: list[Array]
+
+
+class _Recipe(NamedTuple):
+    label: str
+    rows: int
+    steps: int  # and any other size that the model leaves open
+    scale: float = 1
+    signed: bool = True
+    padded: bool = False
+
+
+_RECIPES = (
+    _Recipe("normal values", 3, 12),
+    _Recipe("padding after, before and in holes", 5, 9, padded=True),
+    _Recipe("positive values", 2, 30, signed=False),
+    _Recipe("small values", 1, 1, scale=0.1),
+)
+
+
+class _Domain(NamedTuple):
+    """What an input may hold."""
+
+    tokens: int | None  # the size of its vocabulary
+    padding: float
+    is_sequence: bool
+
+
+def is_stateful(graph: Graph) -> bool:
+    return any(isinstance(op, Recurrent) and op.stateful for op in graph.ops.values())
+
+
+def generate(graph: Graph) -> list[Probe]:
+    """The same probes for the same model, every time."""
+    domains = [_domain(graph, spec) for spec in graph.inputs]
+    model = Model(graph, "numpy")
+    scale, domains = _calibrate(model, domains)
+    return [
+        _draw(graph, domains, recipe._replace(scale=recipe.scale * scale), seed)
+        for seed, recipe in enumerate(_RECIPES)
+    ]
+
+
+def from_data(graph: Graph, arrays: Sequence[Any]) -> list[Probe]:
+    """The user's rows in batches that Keras accepts; of too many, an even sample."""
+    for spec, array in zip(graph.inputs, arrays, strict=True):
+        sizes = zip(spec.declared[1:], array.shape[1:], strict=False)
+        if graph.splits_by_rows and any(want not in (None, have) for want, have in sizes):
+            raise ConversionError(
+                f"Keras takes {spec.name!r} only in the shape that it was saved with, "
+                f"{spec.declared}, and the given input has {array.shape}."
+            )
+    total, fixed = arrays[0].shape[0], graph.inputs[0].declared[:1] or (None,)
+    if not graph.splits_by_rows:
+        return [Probe("your data", _cast(graph, [array[:] for array in arrays]))]
+    size = fixed[0] or 1
+    if total < size:
+        raise ConversionError(f"The model needs {size} or more rows, and the input has {total}.")
+    each = _size(graph, [(size, *array.shape[1:]) for array in arrays])
+    count = min(total // size, max(2, _USER_VALUES // each), 64 if fixed[0] else 4096)
+    spread = np.linspace(0, total // size - 1, count).round().astype(int)
+    starts = size * (np.arange(count) if is_stateful(graph) else spread)
+    pieces = [_cast(graph, [array[at : at + size] for array in arrays]) for at in starts.tolist()]
+    label = f"{'all' if count * size == total else f'{count * size:,} of'} your {total:,} rows"
+    if not fixed[0]:
+        pieces = [[np.concatenate(rows) for rows in zip(*pieces, strict=True)]]
+    return [Probe(label, piece) for piece in pieces]
+
+
+def _cast(graph: Graph, arrays: list[Array]) -> list[Array]:
+    pairs = zip(graph.inputs, arrays, strict=True)
+    return [np.array(x, dtype_of(spec.kind, graph.dtype)) for spec, x in pairs]
+
+
+def _domain(graph: Graph, spec: Input) -> _Domain:
+    """Follow an input up to the first weights: it may be looked up, or compared with padding."""
+    reached, constants = {spec.name}, dict[str | None, Array]()
+    tokens, paddings = [], []
+    for node in graph.nodes:
+        op: Any = node.op
+        if op.kind == "Constant" and not op.shape:
+            constants[node.outputs[0]] = op.run()[0]
+        if reached.isdisjoint(node.inputs):
+            continue
+        if op.kind == "Embedding":
+            tokens.append(op.input_dim)
+        elif getattr(op, "function", None) in ("not_equal", "equal"):
+            paddings += [constants[name].item() for name in node.inputs if name in constants]
+        elif not op.weights:
+            reached.update(node.outputs)
+    vocabulary = min(tokens) if tokens else {"float": None, "int": 8, "bool": 2}[spec.kind]
+    is_sequence = len(spec.shape) > 2 or (len(spec.shape) == 2 and bool(vocabulary or paddings))
+    return _Domain(vocabulary, paddings[0] if paddings else 0, is_sequence)
+
+
+def _calibrate(model: Model, domains: list[_Domain]) -> tuple[float, list[_Domain]]:
+    """The first scale at which few values saturate. Ids shrink if the model shifts them."""
+    graph, scores = model.graph, dict[float, float]()
+    for scale in _SCALES if any(domain.tokens is None for domain in domains) else _SCALES[:1]:
+        while True:
+            try:
+                probe = _draw(graph, domains, _RECIPES[0]._replace(scale=scale), 0)
+                values = model.trace(probe.inputs)
+                break
+            except EngineError as error:
+                if all((domain.tokens or 0) < 3 for domain in domains):
+                    raise _no_inputs(str(error)) from error
+                domains = [d._replace(tokens=d.tokens and max(2, d.tokens // 2)) for d in domains]
+        weighted = [node for node in graph.nodes if node.op.weights and node.inputs]
+        watched = [node.outputs[0] for node in weighted] + list(graph.outputs)
+        scores[scale] = max(_saturated_share(values[name]) for name in watched)
+        if scores[scale] < 0.25:
+            break
+    return min(scores, key=lambda scale: round(scores[scale], 1)), domains
+
+
+def _saturated_share(values: Array) -> float:
+    size = np.abs(values.astype(np.float32))
+    if np.nanmax(size, initial=0) > 1:
+        return float(np.mean(~np.isfinite(size)))
+    return float(np.mean(~(size < 0.999)) / max(np.mean(~(size < 1e-3)), 1e-9))
+
+
+def _draw(graph: Graph, domains: list[_Domain], recipe: _Recipe, seed: int) -> Probe:
+    random, arrays = np.random.default_rng(seed), []
+    for index, (shape, domain) in enumerate(zip(_shapes(graph, recipe), domains, strict=True)):
+        if domain.tokens:
+            x = random.integers(min(domain.tokens - 1, 1), domain.tokens, shape).astype(float)
+            x.flat[-1] = domain.tokens - 1
+        else:
+            x = recipe.scale * (
+                random.normal(size=shape) if recipe.signed else random.random(shape)
+            )
+        if recipe.padded and domain.is_sequence:
+            time_major = graph.inputs[index].shape[1] == BATCH
+            rows = x.swapaxes(0, 1) if time_major else x
+            rows[_padding(*rows.shape[:2], index)] = domain.padding
+        arrays.append(x)
+    return Probe(recipe.label, _cast(graph, arrays))
+
+
+def _padding(rows: int, steps: int, shift: int) -> Array:
+    """Which steps are padding. Inputs differ in that, but all keep the middle step."""
+    step, third = np.arange(steps), max(1, steps // 3)
+    after, before, holes = step >= steps - third, step < third, step % 3 == 2
+    kinds = np.array([after | before | holes, after, before, holes, step >= 0])
+    return kinds[(np.arange(rows) + shift) % len(kinds)] & (step != steps // 2)
+
+
+def _shapes(graph: Graph, recipe: _Recipe) -> list[tuple[int, ...]]:
+    """Shapes that both Keras and the graph accept, with fewer rows for a large model."""
+    rows = _RECIPES[1].rows if is_stateful(graph) else recipe.rows
+    for steps, width in _open_sizes(graph, recipe.steps):
+        try:
+            each = _size(graph, [_shape(spec, 1, steps, width) for spec in graph.inputs])
+        except EngineError:
+            continue
+        rows = max(1, min(rows, _GENERATED_VALUES // each))
+        return [_shape(spec, rows, steps, width) for spec in graph.inputs]
+    raise _no_inputs("no size that was tried fits its layers")
+
+
+def _open_sizes(graph: Graph, steps: int) -> Iterator[tuple[int, int]]:
+    """Sizes to try for the open axes, and for an open last one, which weights may dictate."""
+    widths = sorted({n for op in graph.ops.values() for w in op.weights.values() for n in w.shape})
+    for size in (steps, *_FALLBACK_SIZES):
+        yield from ((size, width) for width in (size, *widths[:32]))
+
+
+def _shape(spec: Input, rows: int, steps: int, width: int) -> tuple[int, ...]:
+    declared = spec.declared or (None,) * len(spec.shape)
+    batch = spec.shape.index(BATCH) if BATCH in spec.shape else 0
+    last = len(declared) - 1 if len(declared) > 2 else None
+    return tuple(
+        size or (rows if axis == batch else width if axis == last else steps)
+        for axis, size in enumerate(declared)
+    )
+
+
+def _size(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> int:
+    """How many numbers all layers put out together."""
+    types: Any = graph.infer(shapes)
+    sizes = [math.prod(types[y].shape) for call in graph.layers for y in call.outputs if y]
+    if min(sizes, default=1) <= 0:
+        raise EngineError("a layer's output is empty")
+    return max(1, sum(sizes))
+
+
+def _no_inputs(cause: str) -> ConversionError:
+    return ConversionError(f"Cannot make up inputs for this model: {cause}.\nPass some as --input.")

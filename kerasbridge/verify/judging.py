@@ -1,0 +1,104 @@
+"""From numbers to a status for each layer and output."""
+
+from functools import cached_property
+
+from kerasbridge.verify.errors import Error, Series, blindness, by_step, measure
+from kerasbridge.verify.record import Record
+from kerasbridge.verify.result import Row, Status
+from kerasbridge.verify.runs import EngineRun, LayerRun
+from reference_engine import Model
+from reference_engine.graph import Graph
+
+# Relative to an output's largest magnitude, by the precision in which Keras computes a layer.
+LAYER_TOLERANCE, OUTPUT_TOLERANCE = 2e-5, 1e-4
+_HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 8e-2}
+# Where float32 itself is that uncertain, this multiple of its rounding passes, up to a limit.
+_ROUNDING_MARGIN, _ROUNDING_LIMIT = 10, 1e-2
+
+
+class Judge:
+    """`original` is the model as it converts now, against which rounding is measured."""
+
+    def __init__(self, original: Graph, record: Record, tolerance: float | None) -> None:
+        self.original, self.record, self.tolerance = original, record, tolerance
+
+    @cached_property
+    def single(self) -> EngineRun:
+        return EngineRun(Model(self.original, "numpy"), self.record)
+
+    @cached_property
+    def double(self) -> EngineRun:
+        return EngineRun(Model(self.original, "numpy", "float64"), self.record)
+
+    def layers(self, run: EngineRun, approximate: bool) -> list[Row]:
+        shared = {name for name, call in run.layers if call}
+        return [
+            self._layer(layer, f"{name} #{call + 1}" if name in shared else name, approximate)
+            for (name, call), layer in run.layers.items()
+        ]
+
+    def _layer(self, layer: LayerRun, name: str, approximate: bool) -> Row:
+        call, tolerance = layer.call, self._tolerance(LAYER_TOLERANCE, {layer.precision})
+        if not layer.expected:
+            return Row(name, call.kind, "not compared", tolerance, note="Keras has no such layer")
+        alone, key = measure(layer.alone, layer.expected), (call.name, call.call)
+        status: Status = "ok"
+        note = ""
+        if alone.relative > tolerance and approximate:
+            status = "approximate"
+        elif alone.relative > tolerance:
+            rounding = Error(0, 0)
+            if key in self.single.layers:
+                rounding = measure(self.single.layers[key].alone, self.double.layers[key].alone)
+            status, tolerance, note = self._excess(alone, tolerance, rounding)
+        elif "supplied by the user" in call.notes:
+            status = "supplied, not verified"
+        elif _has_weights(layer) and (blind := blindness(layer.expected)):
+            status, note = "inconclusive", f"Keras' output {blind}"
+        chained, steps = measure(layer.end_to_end, layer.expected), layer.alone
+        return Row(
+            name, call.kind, status, tolerance, alone, chained, by_step(steps, layer.expected), note
+        )
+
+    def outputs(self, ours: Series) -> list[Row]:
+        theirs = [batch.outputs for batch in self.record.batches]
+        if (count := len(ours[0])) != len(theirs[0]):
+            cause = f"there are {count} of them, and Keras has {len(theirs[0])}"
+            return [Row("outputs", "", "differs", 0, None, Error(*[float("inf")] * 2, cause))]
+        return [self._output(index, ours, theirs) for index in range(count)]
+
+    def _output(self, index: int, all_ours: Series, all_theirs: Series) -> Row:
+        def pick(series: Series) -> Series:
+            return [batch[index : index + 1] for batch in series]
+
+        ours, theirs = pick(all_ours), pick(all_theirs)
+        precisions = {call.precision for call in self.record.batches[0].calls}
+        error, tolerance = measure(ours, theirs), self._tolerance(OUTPUT_TOLERANCE, precisions)
+        status: Status = "ok"
+        note = ""
+        if error.relative > tolerance:
+            rounding = measure(pick(self.single.outputs), pick(self.double.outputs))
+            status, tolerance, note = self._excess(error, tolerance, rounding)
+        elif blind := blindness(theirs):
+            status, note = "inconclusive", f"Keras' output {blind}"
+        steps = by_step(ours, theirs)
+        return Row(f"output {index}", "", status, tolerance, None, error, steps, note)
+
+    def _tolerance(self, default: float, precisions: set[str]) -> float:
+        if self.tolerance is not None:
+            return self.tolerance
+        return max(default, *(_HALF_TOLERANCES.get(name, 0) for name in (*precisions, "")))
+
+    def _excess(self, error: Error, tolerance: float, rounding: Error) -> tuple[Status, float, str]:
+        """Judge an error above the tolerance. One that the user chose is final."""
+        explained = _ROUNDING_MARGIN * rounding.relative
+        if self.tolerance is not None or error.cause or error.relative > explained:
+            return "differs", tolerance, error.cause
+        note = f"float32 rounding alone moves it by {rounding.relative:.1e}"
+        if error.relative > _ROUNDING_LIMIT:
+            return "inconclusive", tolerance, note
+        return "ok", min(explained, _ROUNDING_LIMIT), note
+
+
+def _has_weights(layer: LayerRun) -> bool:
+    return any(node.op.weights and node.inputs for node in layer.nodes)

@@ -1,0 +1,169 @@
+"""Having Keras run a model, in a child process: see the `worker` package."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.lowering.operators.keras_ops import OPERATIONS
+from kerasbridge.lowering.operators.tf_functions import FUNCTIONS
+from kerasbridge.lowering.operators.tf_kernels import KERNELS
+from kerasbridge.lowering.registry import LOWERINGS
+from kerasbridge.reading import Reading
+from kerasbridge.sources import Source
+from kerasbridge.spec import CUSTOM
+from kerasbridge.verify import suitability
+from kerasbridge.verify.inputs import Probe
+from kerasbridge.verify.record import Batch, Oracle, Record
+from kerasbridge.verify.result import NotVerified
+from kerasbridge.verify.supplied import Supplier
+from kerasbridge.verify.worker.channel import Channel
+from kerasbridge.verify.worker.guard import Guard, Unsafe
+from reference_engine import activations
+
+Progress = Callable[[int, int], None]
+_SPELLINGS = "swish hard_swish softmax_v2 log_softmax_v2 exp glu sparse_sigmoid".split()
+# A GPU multiplies in lower precision, and Theano's compiler would take minutes.
+_SETTINGS = {"CUDA_VISIBLE_DEVICES": "-1", "THEANO_FLAGS": "cxx=,optimizer=None"}
+
+
+def run_keras(
+    source: Source,
+    reading: Reading,
+    probes: Sequence[Probe],
+    python: Path | None = None,
+    progress: Progress | None = None,
+) -> Record:
+    """What the writer's generation of Keras computes for each probe, or NotVerified."""
+    job = _job(source, reading)
+    with _worker(python) as (channel, log):
+        talk = _Conversation(channel, log, reading)
+        oracle = talk.oracle = Oracle(**talk.ask(job))
+        require_suitable(reading, oracle)
+        talk.ask({"kind": "load"})
+        batches = []
+        for done, probe in enumerate(probes, 1):
+            batches.append(Batch.parse(probe._asdict() | talk.ask({"inputs": probe.inputs})))
+            if progress:
+                progress(done, len(probes))
+    return Record(oracle, batches)
+
+
+def require_suitable(reading: Reading, oracle: Oracle) -> None:
+    release = suitability.release_of(oracle.module, oracle.version)
+    if change := suitability.change(reading, release, oracle.backend):
+        raise NotVerified(
+            f"{oracle} cannot stand in for {reading.writer}: {change}.\n{suitability.pins(reading)}"
+        )
+
+
+def allowed_in(reading: Reading) -> dict[str, list[str]]:
+    """What the guard lets through: only what our reader knows for Keras' own."""
+    known = {*LOWERINGS, "CuDNNLSTM", "CuDNNGRU", "StackedRNNCells"}
+    known |= {f"{cell}Cell" for cell in ("SimpleRNN", "LSTM", "GRU")}
+    # The file may spell a class otherwise, as Keras 1 does.
+    known |= {layer.source_kind for layer in reading.spec.walk() if layer.kind in known}
+    return {
+        "classes": sorted(known.union(OPERATIONS) - {CUSTOM}),
+        "activations": [*activations.FUNCTIONS, *_SPELLINGS],
+        "functions": list(FUNCTIONS),
+        "kernels": list(KERNELS),
+        "supplied": list(reading.lowered.walk.custom_layers),
+    }
+
+
+def _job(source: Source, reading: Reading) -> dict[str, Any]:
+    allowed = allowed_in(reading)
+    try:
+        Guard(allowed, lambda key, entry: "stub").clean(reading.raw.config)
+    except (Unsafe, *MALFORMED) as error:
+        raise _unsafe(str(error)) from None
+    return {
+        "model": os.path.abspath(source.path),
+        "weights": source.weights and os.path.abspath(source.weights),
+        "modules": suitability.modules_for(reading.writer),
+        "major": reading.writer.releases[-1].version[0],
+        "backends": suitability.backends_for(reading),
+        "input_shape": reading.graph.inputs[0].declared,
+        "allowed": allowed,
+    }
+
+
+def _unsafe(what: str) -> NotVerified:
+    return NotVerified(
+        f"Keras could run code while it loads this file, which holds {what}.\n"
+        "The conversion does not use that part. Save the model again without it."
+    )
+
+
+class _Conversation:
+    def __init__(self, channel: Channel, log: Path, reading: Reading) -> None:
+        self.channel, self.log, self.reading = channel, log, reading
+        self.supplier = Supplier(reading)
+        self.oracle: Oracle | None = None
+
+    def ask(self, message: dict[str, Any]) -> dict[str, Any]:
+        """The worker's answer. On the way there, it may need the user's functions."""
+        services: dict[str, Any] = {"describe": self.supplier.describe, "call": self.supplier.call}
+        try:
+            reply = self.channel.ask(**message)
+            while (kind := reply.pop("kind")) in services:
+                reply = self.channel.ask(**services[kind](**reply))
+        except (EOFError, BrokenPipeError):
+            last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
+            kind, reply = "failed", {"error": "the process ended", "text": last}
+        if kind == "unsafe":
+            raise _unsafe(reply["text"])
+        if kind in ("missing", "failed"):
+            raise NotVerified(f"{self._failure(reply)}\n{suitability.pins(self.reading)}")
+        return reply
+
+    def _failure(self, reply: dict[str, Any]) -> str:
+        writer = self.reading.writer
+        if reply:
+            cause = f"{reply['error']}: {' '.join(reply['text'].split())[:300]}"
+            return f"{self.oracle or 'Keras'} cannot run this file from {writer} ({cause})."
+        missing = f"This file is from {writer}, and no Keras of that generation is installed."
+        extra = "\nIn the kerasbridge checkout, run pip install '.[tensorflow]', or else:"
+        return missing + extra * (writer.family != "keras1")
+
+
+@contextmanager
+def _worker(python: Path | None) -> Iterator[tuple[Channel, Path]]:
+    """A running worker and its log. Its folder is empty, so it can import no stranger."""
+    interpreter = _interpreter(python)
+    ours = ("TF_USE_LEGACY_KERAS", "PYTHONSAFEPATH")
+    env = {key: value for key, value in os.environ.items() if key not in ours} | _SETTINGS
+    with tempfile.TemporaryDirectory(prefix="kerasbridge-") as folder:
+        shutil.copytree(Path(__file__).with_name("worker"), Path(folder, "worker"))
+        log, pipe = Path(folder, "log"), subprocess.PIPE
+        with log.open("wb") as noise:
+            child: Any = subprocess.Popen(
+                [interpreter, "-m", "worker"],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=noise,
+                cwd=folder,
+                env=env,
+                text=True,
+            )
+        with suppress(BrokenPipeError), child:
+            try:
+                yield Channel(child.stdout, child.stdin, folder), log
+            finally:
+                child.kill()
+
+
+def _interpreter(python: Path | None) -> str:
+    if python is None:
+        return sys.executable
+    places = [python / "bin" / "python", python / "Scripts" / "python.exe", python]
+    if found := next(filter(None, map(shutil.which, places)), None):
+        return os.path.abspath(found)  # not resolved: a virtual environment's is a link
+    raise ConversionError(f"{python} is not a Python interpreter, nor an environment with one.")

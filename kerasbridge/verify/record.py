@@ -1,0 +1,142 @@
+"""What Keras computed, and the file that keeps it for a replay."""
+
+import hashlib
+import json
+import zipfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.sources import Source
+from kerasbridge.verify.worker.channel import join, split
+from reference_engine.shapes import Array
+
+FORMAT, VERSION = "kerasbridge-parity-record", 1
+_FOLDER_MEMBERS = ("config.json", "metadata.json", "model*.weights.*", "*.pb", "variables/var*")
+
+
+class Oracle(NamedTuple):
+    """The Keras that ran the model."""
+
+    module: str
+    version: str
+    backend: str
+    backend_version: str
+    python: str
+
+    def __str__(self) -> str:
+        name = "Keras" if self.module == "keras" else "tf.keras"
+        name = "tf_keras" if self.module == "tf_keras" else name
+        backend = "TensorFlow" if self.backend == "tensorflow" else self.backend.capitalize()
+        return f"{name} {self.version} on {backend} {self.backend_version}"
+
+
+class Call(NamedTuple):
+    name: str | None  # None for an operation of Keras 3
+    kind: str
+    precision: str
+    outputs: list[Array | None]
+
+
+class Batch(NamedTuple):
+    """One run of the model. A stateful model carries its state from each batch to the next."""
+
+    label: str
+    inputs: list[Array]
+    outputs: list[Array]
+    calls: list[Call]
+
+    @classmethod
+    def parse(cls, data: dict[str, Any]) -> "Batch":
+        calls = [
+            Call(call["name"], str(call["class"]), str(call["precision"]), call["outputs"])
+            for call in data["calls"]
+        ]
+        inner = [y for call in calls for y in call.outputs if y is not None]
+        if any(x.dtype.kind not in "biuf" for x in data["inputs"] + data["outputs"] + inner):
+            raise ValueError("an array holds no numbers")
+        return cls(str(data["label"]), data["inputs"], data["outputs"], calls)
+
+    def as_data(self) -> dict[str, Any]:
+        keys = ("name", "class", "precision", "outputs")
+        return self._asdict() | {"calls": [dict(zip(keys, c, strict=True)) for c in self.calls]}
+
+
+@dataclass(frozen=True)
+class Record:
+    oracle: Oracle
+    batches: list[Batch]
+
+    def save(self, path: Path, source: Source) -> None:
+        text, arrays = split(
+            {
+                "format": FORMAT,
+                "version": VERSION,
+                "model_sha256": fingerprint(source),
+                "oracle": self.oracle._asdict(),
+                "batches": [batch.as_data() for batch in self.batches],
+            }
+        )
+        with path.open("wb") as file:
+            np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+
+    @classmethod
+    def load(cls, path: Path, source: Source) -> "Record":
+        again = "Make one with: kerasbridge verify MODEL --record FILE"
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                data = join(arrays["header"].tobytes().decode(), arrays)
+            if data["format"] != FORMAT:
+                raise ValueError("another format")
+            if data["version"] != VERSION:
+                raise ConversionError(
+                    f"{path} is a record of format version {data['version']!r:.20}, and this "
+                    f"kerasbridge reads version {VERSION}.\nUpgrade it, or record again."
+                )
+            if data["model_sha256"] != fingerprint(source):
+                raise ConversionError(
+                    f"{path} was recorded for another model than {source}, or before it changed."
+                    f"\n{again}"
+                )
+            oracle = Oracle(*(str(data["oracle"][key]) for key in Oracle._fields))
+            return cls(oracle, list(map(Batch.parse, data["batches"])))
+        except OSError as error:
+            raise ConversionError(f"Cannot read {path}: {error.strerror}.\n{again}") from None
+        except (*MALFORMED, EOFError, zipfile.BadZipFile, zlib.error):
+            raise ConversionError(f"{path} is damaged, or is no parity record.\n{again}") from None
+
+
+def fingerprint(source: Source) -> str:
+    """The hash of the model's files. It is of their bytes, so that no reader has a say in it."""
+    paths = [source.path, *filter(None, [source.weights])]
+    digests = [_digest(file) for path in paths for file in _files(path)]
+    return hashlib.sha256(b"".join(digests)).hexdigest()
+
+
+def _files(path: Path) -> Iterator[Path]:
+    folder = path.parent if path.name == "saved_model.pb" else path
+    if folder.is_dir():
+        yield from sorted({file for pattern in _FOLDER_MEMBERS for file in folder.glob(pattern)})
+        return
+    yield path
+    for shards in (_json(path) or {}).get("weight_map", {}).values():
+        yield from (path.with_name(name) for name in np.atleast_1d(shards))
+
+
+def _digest(path: Path) -> bytes:
+    # Version control and editors change the white space of text.
+    if (value := _json(path)) is not None:
+        return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).digest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
+
+
+def _json(path: Path) -> dict[str, Any] | None:
+    with path.open("rb") as file:
+        is_text = file.read(256).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
+    return json.loads(path.read_bytes()) if is_text else None

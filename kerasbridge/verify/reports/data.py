@@ -1,0 +1,70 @@
+"""JSON and JUnit XML, for CI."""
+
+import json
+import math
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from kerasbridge.verify.errors import Error
+from kerasbridge.verify.reports.text import HEADING, as_text, cells, message
+from kerasbridge.verify.result import Result, Row
+from reference_engine.text import printable
+
+_ELEMENTS = {"differs": "failure", "not verified": "error", "inconclusive": "error"}
+_ELEMENTS |= dict.fromkeys(("supplied, not verified", "not compared", "approximate"), "skipped")
+
+
+def as_json(result: Result) -> str:
+    first = result.first_difference
+    data = vars(result) | {
+        "layers": list(map(_row, result.layers)),
+        "outputs": list(map(_row, result.outputs)),
+        "first_difference": first and first.name,
+        "passing_tolerance": result.passing_tolerance,
+    }
+    return json.dumps(data, indent=2, allow_nan=False)
+
+
+def _row(row: Row) -> dict[str, Any]:
+    def error(value: Error | None) -> dict[str, float | None] | None:
+        return value and {"absolute": _finite(value.absolute), "relative": _finite(value.relative)}
+
+    return {
+        "name": row.name,
+        "class": row.kind,
+        "status": row.status,
+        "tolerance": row.tolerance,
+        "alone": error(row.alone),
+        "end_to_end": error(row.end_to_end),
+        "by_step": list(map(_finite, row.by_step)),
+        "note": row.note,
+    }
+
+
+def _finite(number: float) -> float | None:
+    return number if math.isfinite(number) else None
+
+
+def as_junit(result: Result) -> str:
+    """A test case for each layer and output, and one for the verdict."""
+    name = printable(result.model)
+    suite = Element("testsuite", name=f"kerasbridge verify {name}")
+
+    def add(case: str, outcome: str | None, summary: str, details: str = "") -> None:
+        element = SubElement(suite, "testcase", classname=name, name=case)
+        if outcome:
+            SubElement(element, outcome, message=summary).text = details
+
+    for row in result.rows:
+        pairs = zip(HEADING[2:], cells(row)[2:], strict=True)
+        summary = ", ".join(f"{key.lower()} {value}" for key, value in pairs if value)
+        add(printable(row.name), _ELEMENTS.get(row.status), summary)
+    outcome = _ELEMENTS[result.verdict] if result.exit_status else None
+    add("verdict", outcome, " ".join(message(result)), as_text(result))
+    counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}
+    for key, path in (counts | {"skipped": "*/skipped"}).items():
+        suite.set(key, str(len(suite.findall(path))))
+    root = Element("testsuites")
+    root.append(suite)
+    indent(root)
+    return tostring(root, "unicode", xml_declaration=False)

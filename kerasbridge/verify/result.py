@@ -1,0 +1,66 @@
+"""The outcome of a verification, as data."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kerasbridge.verify.errors import Error
+
+Verdict = Literal["verified", "approximate", "differs", "not verified"]
+Status = Literal[
+    "ok", "differs", "approximate", "inconclusive", "not compared", "supplied, not verified"
+]
+
+
+class NotVerified(Exception):
+    """Why nothing can be said about the conversion, and what would help."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """One call of a layer, or one output of the model."""
+
+    name: str
+    kind: str
+    status: Status
+    tolerance: float
+    alone: Error | None = None  # on Keras' own input to the layer; a layer is judged by this
+    end_to_end: Error | None = None
+    by_step: tuple[float, ...] = ()  # the judged relative error, along a sequence
+    note: str = ""
+
+    @property
+    def judged(self) -> Error | None:
+        return self.alone or self.end_to_end
+
+
+@dataclass(frozen=True)
+class Result:
+    model: str
+    converted: str | None
+    writer: str
+    verdict: Verdict
+    message: str
+    oracle: str | None = None
+    replayed: bool = False
+    inputs: list[str] = field(default_factory=list)
+    layers: list[Row] = field(default_factory=list)
+    outputs: list[Row] = field(default_factory=list)
+    diagnosis: str | None = None
+
+    @property
+    def rows(self) -> list[Row]:
+        return self.layers + self.outputs
+
+    @property
+    def first_difference(self) -> Row | None:
+        return next((row for row in self.rows if row.status == "differs"), None)
+
+    @property
+    def passing_tolerance(self) -> float | None:
+        """The smallest `--tolerance`, rounded up to two digits, under which nothing differs."""
+        errors = [row.judged for row in self.rows if row.status == "differs" and row.judged]
+        return max(errors, key=lambda error: error.relative).bound if errors else None
+
+    @property
+    def exit_status(self) -> int:
+        return {"differs": 1, "not verified": 2}.get(self.verdict, 0)

@@ -1,0 +1,140 @@
+"""The engine on a record's inputs: each layer alone, on Keras' input to it, and end to end."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.verify.errors import distance
+from kerasbridge.verify.record import Batch, Call, Record
+from reference_engine import Model
+from reference_engine.feeds import cast_inputs
+from reference_engine.graph import Graph, LayerCall, Node, operands
+from reference_engine.ops import Op
+from reference_engine.shapes import Array
+
+Carried = dict[str, tuple[Array, ...]]  # the state of stateful ops
+
+
+@dataclass
+class LayerRun:
+    """One call of a layer. The lists have an entry for each batch in which Keras has it too."""
+
+    call: LayerCall
+    nodes: Sequence[Node]
+    precision: str = "float32"
+    names: list[str] = field(default_factory=list)  # of the values that are compared
+    expected: list[list[Array]] = field(default_factory=list)
+    alone: list[list[Array]] = field(default_factory=list)
+    end_to_end: list[list[Array]] = field(default_factory=list)
+    starts: list[tuple[dict[str, Array], Carried]] = field(default_factory=list)
+
+    def rerun(self, nodes: Sequence[Node], batch: int) -> list[Array]:
+        """What the layer would put out alone, were it made of `nodes`."""
+        values, carried = map(dict, self.starts[batch])
+        _run(nodes, values, carried)  # type: ignore[arg-type]
+        return [values[name] for name in self.names]  # type: ignore[misc]
+
+
+class EngineRun:
+    def __init__(self, model: Model, record: Record) -> None:
+        graph = model.graph
+        self.layers = {(run.call.name, run.call.call): run for run in _layers(graph)}
+        self.outputs: list[list[Array]] = []
+        # A model of its own, so that the caller's keeps its state.
+        fresh, chained, alone = Model(graph, model.backend), Carried(), Carried()
+        with np.errstate(all="ignore"):
+            for batch in record.batches:
+                y = fresh.predict(batch.inputs)
+                self.outputs.append(y if isinstance(y, list) else [y])
+                self._compare(graph, batch, fresh.trace(batch.inputs, carried=chained), alone)
+
+    def _compare(
+        self, graph: Graph, batch: Batch, traced: Mapping[str, Array], carried: Carried
+    ) -> None:
+        names = [spec.name for spec in graph.inputs]
+        values = dict(zip(names, cast_inputs(graph, batch.inputs), strict=True))
+        unclaimed = _Unclaimed(batch.calls)
+        for layer in self.layers.values():
+            read = {name for node in layer.nodes for name in node.inputs}.union(layer.call.outputs)
+            start = {name: values[name] for name in read if name in values}, dict(carried)
+            _run(layer.nodes, values, carried)
+            if (theirs := unclaimed.take(layer.call, values)) is None:
+                continue
+            pairs = _pairs(layer.call, theirs)
+            layer.precision, layer.names = theirs.precision, [name for name, _ in pairs]
+            layer.starts.append(start)
+            layer.expected.append([y for _, y in pairs])
+            layer.alone.append([values[name] for name in layer.names])
+            layer.end_to_end.append([traced[name] for name in layer.names])
+            for name, y in pairs:
+                if y.shape == values[name].shape:
+                    values[name] = y.astype(values[name].dtype, copy=False)
+
+
+def with_ops(nodes: Sequence[Node], ops: Mapping[str, Op]) -> list[Node]:
+    return [node._replace(op=ops.get(node.name, node.op)) for node in nodes]
+
+
+def _layers(graph: Graph) -> Iterator[LayerRun]:
+    """Each call with the nodes that have to run before its outputs exist. A nested model has no
+    values of its own."""
+    made = {name: index + 1 for index, node in enumerate(graph.nodes) for name in node.outputs}
+    start, previous = 0, ""
+    for call in graph.layers:
+        is_model, previous = previous.startswith(f"{call.name}/"), call.name
+        if any(call.outputs) and not (is_model and call.kind in _MODELS):
+            stop = max(start, *(made.get(name or "", 0) for name in call.outputs))
+            yield LayerRun(call, graph.nodes[start:stop])
+            start = stop
+
+
+_MODELS = ("Sequential", "Functional", "Model", "Pipeline")
+
+
+def _run(nodes: Sequence[Node], values: dict[str, Array], carried: Carried) -> None:
+    for node in nodes:
+        arguments = operands(node, values)
+        stateful = getattr(node.op, "stateful", False)
+        if stateful and not arguments[2:]:
+            arguments = [*[*arguments, None][:2], *carried.get(node.name, ())]
+        outputs = node.op.run(*arguments)
+        if stateful:
+            carried[node.name] = outputs[1:]
+        values.update(zip(node.outputs, outputs, strict=True))
+
+
+def _pairs(ours: LayerCall, theirs: Call) -> list[tuple[str, Array]]:
+    pairs = zip(ours.outputs, theirs.outputs, strict=False)
+    return [(name, y) for name, y in pairs if name and y is not None]
+
+
+class _Unclaimed:
+    """Keras' calls that have no partner yet.
+
+    Keras runs the calls of a shared layer in an order of its own, and renames operations, so among
+    namesakes the nearest is the partner. Crossed wires still show in the layers that follow.
+    """
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        self._calls: dict[Any, list[Call]] = defaultdict(list)
+        for call in calls:
+            self._calls[call.name or (call.kind,)].append(call)
+
+    def take(self, ours: LayerCall, values: Mapping[str, Array]) -> Call | None:
+        parts = ours.name.split("/")
+        keys = [*("/".join(parts[n:]) for n in range(len(parts))), (ours.kind,)]
+        calls = next(filter(None, map(self._calls.get, keys)), None)
+        if not calls:
+            return None
+
+        def gap(index: int) -> float:
+            pairs = [(values[name], y) for name, y in _pairs(ours, calls[index])]
+            if any(a.shape != b.shape for a, b in pairs):
+                return np.inf
+            return sum(float(np.minimum(distance(a, b), 1e30).sum()) for a, b in pairs)
+
+        theirs = calls.pop(min(range(len(calls)), key=gap) if calls[1:] else 0)
+        return theirs if _pairs(ours, theirs) else None

@@ -1,0 +1,130 @@
+"""What CONVERTED may be: a fused file for the engine, or an export that its own runtime runs."""
+
+import runpy
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kerasbridge import containers
+from kerasbridge.errors import ConversionError, require
+from kerasbridge.exporters import export
+from kerasbridge.reading import Reading
+from kerasbridge.sources import Source
+from kerasbridge.verify.inputs import Probe, is_stateful
+from kerasbridge.verify.keras_side import run_keras
+from kerasbridge.verify.record import Batch
+from kerasbridge.verify.worker.channel import flatten
+from reference_engine import Model
+from reference_engine.errors import InputError
+from reference_engine.graph import Graph
+from reference_engine.shapes import BATCH, Array
+
+Runtime = Callable[[Sequence[Batch]], list[list[Array]]]  # gives the outputs for each batch
+
+
+def open_converted(path: Path, original: Reading) -> Model | Runtime:
+    source = Source(path)
+    if containers.is_fused(path):
+        return Model(source.graph(), "numpy")
+    if source.is_python:
+        return _torch(path)
+    if (path / "model.py").is_file():
+        return _torch(_as_generated(path / "model.py", original.graph))
+    if (path / "model.rs").is_file():
+        raise ConversionError(f"{path} is a RustyML crate, which checks itself: run `cargo run`.")
+    if _is_onnx(path):
+        return _onnx(path, original.graph)
+    return partial(_keras, source, source.read())
+
+
+@contextmanager
+def _blaming(runtime: str) -> Iterator[None]:
+    """A runtime's own errors mean that the export does not take what the original takes."""
+    try:
+        yield
+    except Exception as error:
+        raise InputError(f"{runtime} says: {' '.join(str(error).split())[:300]}") from error
+
+
+def _is_onnx(path: Path) -> bool:
+    """A ModelProto opens with its IR version, which is above a SavedModel's schema version."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return b"\x08\x03" <= file.read(2) < b"\x08\x80"
+
+
+def _onnx(path: Path, graph: Graph) -> Runtime:
+    runtime = require("onnxruntime", "onnx")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    with tempfile.TemporaryDirectory() as empty:
+        # An ONNX file can name other files as its weights. It finds none here.
+        key = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(key, empty)
+        try:
+            session = runtime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
+        except Exception as error:
+            raise ConversionError(f"onnxruntime cannot open {path}: {error!s:.300}") from error
+    ports = session.get_inputs()
+    states = ports[len(graph.inputs) :]
+    count = len(session.get_outputs()) - len(states)
+    shape = graph.inputs[0].shape
+
+    def run(batches: Sequence[Batch]) -> list[list[Array]]:
+        outputs, carried = [], list[Array]()
+        for batch in batches:
+            rows = batch.inputs[0].shape[shape.index(BATCH) if BATCH in shape else 0]
+            zeros = [np.zeros([n if type(n) is int else rows for n in s.shape]) for s in states]
+            with _blaming("onnxruntime"):
+                arrays = zip(ports, batch.inputs + (carried or zeros), strict=True)
+                results = session.run(None, {p.name: x.astype(_dtype(p.type)) for p, x in arrays})
+            outputs.append(results[:count])
+            carried = results[count:] if is_stateful(graph) else []
+        return outputs
+
+    return run
+
+
+def _dtype(onnx_type: str) -> str:
+    name = onnx_type.removeprefix("tensor(").removesuffix(")")
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def _as_generated(code: Path, graph: Graph) -> Path:
+    """The folder's code, if it is ours. Other Python runs only when the user names its file."""
+    with tempfile.TemporaryDirectory() as scratch:
+        export(graph, Path(scratch, "fresh"), "torch")
+        if Path(scratch, "fresh", "model.py").read_text("utf-8") == code.read_text(
+            "utf-8", "replace"
+        ):
+            return code
+    raise ConversionError(
+        f"{code} is not the code that kerasbridge writes for this model, so it was not run.\n"
+        f"If you trust it, name the file itself as CONVERTED: {code}"
+    )
+
+
+def _torch(code: Path) -> Runtime:
+    torch = require("torch", "torch")
+    try:
+        module: Any = runpy.run_path(str(code))["load"]().eval()
+    except Exception as error:
+        raise ConversionError(f"load() in {code} failed: {error!r:.300}") from error
+
+    def run(batches: Sequence[Batch]) -> list[list[Array]]:
+        with torch.no_grad(), _blaming("PyTorch"):
+            results = [module(*map(torch.tensor, batch.inputs)) for batch in batches]
+            return [[y.numpy() for y in flatten(result)] for result in results]
+
+    return run
+
+
+def _keras(source: Source, reading: Reading, batches: Sequence[Batch]) -> list[list[Array]]:
+    probes = [Probe(batch.label, batch.inputs) for batch in batches]
+    return [batch.outputs for batch in run_keras(source, reading, probes).batches]

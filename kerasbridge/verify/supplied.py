@@ -1,0 +1,50 @@
+"""The user's own functions, run in plain NumPy when the worker's stubs ask for them."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.dialects.values import decode
+from kerasbridge.errors import ConversionError
+from kerasbridge.lowering.custom import call_supplied
+from kerasbridge.reading import Reading
+from kerasbridge.spec import leaves
+
+
+class Supplier:
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
+        self._bound: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+        self._seen: Counter[str] = Counter()
+
+    def describe(self, key: str, entry: dict[str, Any] | None) -> dict[str, Any]:
+        """Bind the function `key` to one layer of the file or, with no entry, to an activation."""
+        function = self._reading.lowered.walk.custom_layers[key]
+        config = decode(entry["config"]) if entry else {}
+        name = (entry or {}).get("name") or config.get("name")
+        namesakes = [layer for layer in self._reading.spec.walk() if layer.name == name]
+        layer = namesakes[self._seen[name] % len(namesakes) :][:1] if namesakes else []
+        self._seen[name] += 1
+        weights = [w for spec in layer for part in spec.walk() for w in part.weights.values()]
+        offered = {**(config.get("arguments") or {}), "weights": weights, "config": config}
+        self._bound.append((function, offered if entry else {}))
+        return {
+            "function": len(self._bound) - 1,
+            "weight_shapes": [array.shape for array in weights],
+            "keeps_mask": bool(getattr(function, "supports_masking", False)),
+        }
+
+    def call(self, function: int, inputs: list[Any], options: dict[str, Any]) -> dict[str, Any]:
+        supplied, offered = self._bound[function]
+        if all(mask is None for mask in leaves(options.get("mask"))) and offered:
+            options["mask"] = None
+        try:
+            with np.errstate(all="ignore"):
+                outputs = leaves(call_supplied(supplied, inputs, offered | options))
+        except Exception as error:
+            raise ConversionError(f"A supplied function fails on arrays: {error!r}") from error
+        floats = self._reading.graph.dtype
+        arrays = map(np.asarray, outputs)
+        return {"outputs": [y.astype(floats) if y.dtype.kind == "f" else y for y in arrays]}

@@ -1,0 +1,55 @@
+"""The conversation with the parent: which Keras is here, then one batch after another."""
+
+import os
+import platform
+import sys
+import traceback
+
+from .capture import runner
+from .channel import Channel
+from .guard import Guard, Unsafe
+from .loading import import_keras, load
+from .stubs import Stubs
+
+
+def serve(channel: Channel) -> None:
+    job = channel.receive()
+    keras = import_keras(job["modules"], job["major"], job["backends"])
+    if keras is None:
+        return channel.send({"kind": "missing"})
+    backend = keras.backend.backend()
+    channel.ask(
+        kind="found",
+        module=keras.__name__,
+        version=keras.__version__,
+        backend=backend,
+        backend_version=sys.modules[backend].__version__,
+        python=platform.python_version(),
+    )
+    if keras.__version__ < "2.4":
+        keras.backend.set_learning_phase(0)
+    stubs = Stubs(keras, channel)
+    run = runner(keras, load(keras, job, Guard(job["allowed"], stubs.add), stubs.custom_objects))
+    reply = channel.ask(kind="loaded")
+    while True:
+        reply = channel.ask(kind="results", **run(reply["inputs"]))
+
+
+def main() -> None:
+    # Whatever a library prints goes to the log, and not into the conversation.
+    channel = Channel(sys.stdin, os.fdopen(os.dup(1), "w"), ".")
+    os.dup2(2, 1)
+    try:
+        serve(channel)
+    except EOFError:
+        pass
+    except Exception as error:
+        traceback.print_exc()
+        cause = error  # type: BaseException
+        while cause.__context__ and not isinstance(cause, Unsafe):
+            cause = cause.__context__
+        kind = "unsafe" if isinstance(cause, Unsafe) else "failed"
+        channel.send({"kind": kind, "error": type(cause).__name__, "text": str(cause)})
+
+
+main()

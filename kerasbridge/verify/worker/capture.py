@@ -1,0 +1,147 @@
+"""Running a Keras model so that the output of every call of every layer is kept."""
+
+import functools
+from typing import Any, Callable
+
+import numpy as np
+
+from .channel import flatten
+
+
+def is_tensor(value: Any) -> bool:
+    return hasattr(value, "dtype") and hasattr(value, "shape")
+
+
+def dtype_name(tensor: Any) -> str:
+    return str(getattr(tensor.dtype, "name", tensor.dtype))
+
+
+def static_shape(tensor: Any) -> list:
+    shape = getattr(tensor, "_keras_shape", None) or tensor.shape
+    return [getattr(size, "value", size) for size in shape]
+
+
+def _parts(layer: Any) -> list:
+    """What a model runs: its layers, and in Keras 3 its operations. Empty for a plain layer."""
+    if not hasattr(layer, "predict") and type(layer).__name__ != "Pipeline":
+        return []
+    merged = getattr(layer, "flattened_layers", None)  # the branches under an old Merge
+    return list(getattr(layer, "operations", None) or merged or layer.layers)
+
+
+class Watcher:
+    """Notes what each layer returns while the model is called."""
+
+    def __init__(self, model: Any) -> None:
+        self.calls, self.depth = list(), 0  # type: ignore[var-annotated]  # noqa: C408
+        pending, seen = _parts(model), set()
+        while pending:
+            layer = pending.pop()
+            if id(layer) not in seen:
+                seen.add(id(layer))
+                pending += _parts(layer)
+                if not _parts(layer):
+                    layer.call = self._watched(layer, layer.call)
+
+    def _watched(self, layer: Any, call: Callable) -> Callable:
+        @functools.wraps(call)
+        def watched(*args: Any, **kwargs: Any) -> Any:
+            self.depth += 1
+            result = call(*args, **kwargs)
+            self.depth -= 1
+            # Inside a wrapper, a layer sees other shapes than the model shows.
+            if not self.depth:
+                self.calls.append((layer, flatten(result)))
+            return result
+
+        return watched
+
+    def watch(self, run: Callable[[], Any]) -> tuple:
+        """The flat outputs of `run`, and each layer with its flat outputs."""
+        self.calls = []
+        return flatten(run()), self.calls
+
+
+def runner(keras: Any, model: Any) -> Callable[[list], dict]:
+    """A function from the model's inputs to its outputs and its layers' calls."""
+    run = (_eager if _is_eager(keras) else _compiled)(keras, model, Watcher(model))
+
+    def results(arrays: list) -> dict:
+        outputs, calls = run(arrays)
+        return {
+            "outputs": [_array(y) for y in outputs],
+            "calls": [_describe(layer, values) for layer, values in calls],
+        }
+
+    return results
+
+
+def _is_eager(keras: Any) -> bool:
+    if keras.__name__ == "keras" and keras.__version__[:4] in ("2.0.", "2.1.", "2.2.", "2.3."):
+        return False
+    if keras.__version__.startswith("1."):
+        return False
+    import tensorflow as tf
+
+    return tf.executing_eagerly()
+
+
+def _eager(keras: Any, model: Any, watcher: Watcher) -> Callable:
+    import tensorflow as tf
+
+    structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
+    dtypes = [dtype_name(x) for x in getattr(model, "inputs", None) or []]
+
+    def run(arrays: list) -> tuple:
+        tensors = [tf.cast(x, dtype) for x, dtype in zip(arrays, dtypes or ["float32"])]
+        if structure is None or len(tensors) != len(flatten(structure)):
+            return watcher.watch(lambda: model(tensors[0], training=False))
+        return watcher.watch(lambda: model(_pack(structure, iter(tensors)), training=False))
+
+    return run
+
+
+def _pack(structure: Any, items: Any) -> Any:
+    if isinstance(structure, dict):
+        return {key: _pack(structure[key], items) for key in sorted(structure)}
+    if isinstance(structure, (list, tuple)):
+        return [_pack(item, items) for item in structure]
+    return next(items)
+
+
+def _compiled(keras: Any, model: Any, watcher: Watcher) -> Callable:
+    """Before eager execution: call the model once on new placeholders, and fetch everything."""
+    inputs = [keras.layers.Input(batch_shape=tuple(static_shape(x)), dtype=dtype_name(x))
+              for x in model.inputs]  # fmt: skip
+    earlier = list(model.state_updates)
+    outputs, calls = watcher.watch(lambda: model(inputs[0] if len(inputs) == 1 else inputs))
+    known = {id(update) for update in earlier}
+    updates = [update for update in model.state_updates if id(update) not in known]
+    tensors = outputs + [y for _, values in calls for y in values]
+    function = keras.backend.function(inputs, tensors, updates=updates)
+
+    def run(arrays: list) -> tuple:
+        values = iter(function([x.astype(dtype_name(i)) for x, i in zip(arrays, inputs)]))
+        results = [next(values) for _ in outputs]
+        return results, [(layer, [next(values) for _ in ys]) for layer, ys in calls]
+
+    return run
+
+
+def _array(value: Any) -> Any:
+    if value is None:
+        return None
+    array = np.array(value)
+    return array.astype("float32") if "float16" in array.dtype.name else array
+
+
+def _describe(layer: Any, values: list) -> dict:
+    precision = getattr(layer, "compute_dtype", None) or getattr(layer, "_compute_dtype", None)
+    halves = [dtype_name(y) for y in values if is_tensor(y) and "float16" in dtype_name(y)]
+    return {
+        # Keras 3 renames operations as it loads them.
+        "name": layer.name if hasattr(layer, "get_weights") else None,
+        "class": type(layer).__name__,
+        "precision": str((*halves, precision or "float32")[0]),
+        "outputs": [_array(y) for y in values],
+    }

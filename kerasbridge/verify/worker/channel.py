@@ -1,0 +1,60 @@
+"""Messages between the worker and its parent: a line of JSON each, with the arrays in a file."""
+
+import json
+import os
+from typing import IO, Any
+
+import numpy as np
+
+_ARRAY = "__array__"
+
+
+def flatten(nest: Any) -> list:
+    """The leaves of nested lists and dictionaries, in Keras' order: dictionaries by sorted key."""
+    if isinstance(nest, dict):
+        nest = [nest[key] for key in sorted(nest)]
+    if isinstance(nest, (list, tuple)):
+        return [leaf for item in nest for leaf in flatten(item)]
+    return [nest]
+
+
+def split(message: Any) -> tuple:
+    """The message as JSON text, and the arrays that the text refers to by name."""
+    arrays = dict()  # type: ignore[var-annotated]  # noqa: C408
+
+    def refer(array: Any) -> dict:
+        name = "array_{}".format(len(arrays))
+        arrays[name] = np.asarray(array)
+        return {_ARRAY: name}
+
+    return json.dumps(message, default=refer), arrays
+
+
+def join(text: str, arrays: Any) -> Any:
+    return json.loads(text, object_hook=lambda d: arrays[d[_ARRAY]] if _ARRAY in d else d)
+
+
+class Channel:
+    """Every message is answered before the next is sent, so one file serves both directions."""
+
+    def __init__(self, reader: IO[str], writer: IO[str], folder: str) -> None:
+        self.reader, self.writer = reader, writer
+        self.path = os.path.join(folder, "message.npz")
+
+    def send(self, message: Any) -> None:
+        text, arrays = split(message)
+        np.savez(self.path, **arrays)
+        self.writer.write(text + "\n")
+        self.writer.flush()
+
+    def receive(self) -> Any:
+        # Start-up scripts of the other Python may have printed something.
+        line = next((line for line in self.reader if line.startswith('{"')), None)
+        if line is None:
+            raise EOFError
+        with np.load(self.path, allow_pickle=False) as arrays:
+            return join(line, arrays)
+
+    def ask(self, **message: Any) -> Any:
+        self.send(message)
+        return self.receive()

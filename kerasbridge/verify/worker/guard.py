@@ -1,0 +1,122 @@
+"""What Keras may see of an architecture.
+
+Keras' loaders unmarshal bytecode, import modules and call functions that a file names, also in
+settings that have no bearing on inference and in layers that nothing uses. So those settings are
+dropped, supplied code gives way to stubs, and all that remains must be on a list.
+"""
+
+import re
+from typing import Any, Callable
+
+_TRAINING_ONLY = re.compile(r".*_(initializer|regularizer|constraint|init)|init|compile_config")
+_MODULES = re.compile(
+    r"builtins|tensorflow\.python\.ops\.(gen_)?(nn|math)_\w+|(tensorflow\.python\.|tf_)?keras(\.src)?"
+    r"(\.(legacy\.)?(layers|models|engine|ops|activations|dtype_policies|mixed_precision)[.\w]*)?"
+)
+_PLAIN = frozenset(
+    "Sequential Functional Model Pipeline InputLayer Policy PolicyV1 DTypePolicy FloatDTypePolicy "
+    "TensorShape __tuple__ __keras_tensor__ __numpy__ __tensor__ __slice__ __ellipsis__".split()
+)
+_KEPT_BY_STUBS = ("name", "trainable", "batch_input_shape")
+_WITHOUT_CUDNN = {
+    "CuDNNLSTM": {"recurrent_activation": "sigmoid"},
+    "CuDNNGRU": {"recurrent_activation": "sigmoid", "reset_after": True},
+}
+
+
+class Unsafe(Exception):
+    """The file names something that is not known to be harmless."""
+
+
+class Guard:
+    """`allowed` lists `classes`, `activations`, TensorFlow `functions` and `kernels`, and the
+    names that the user has `supplied`. `stub(key, entry)` gives the name of a stand-in, for a layer
+    or, with no entry, for an activation."""
+
+    def __init__(self, allowed: dict, stub: Callable[[str, Any], str]) -> None:
+        self.allowed, self.stub = allowed, stub
+
+    def clean(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return [self.clean(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        if "class_name" in value:
+            return self._object(value)
+        return {key: self.clean(item) for key, item in value.items()}
+
+    def _object(self, entry: dict) -> dict:
+        kind, config = str(entry["class_name"]), entry.get("config")
+        if kind == "function":
+            return self._function(entry)
+        name = entry.get("name") or (isinstance(config, dict) and config.get("name"))
+        keys = [key for key in (name, kind, kind.rpartition(">")[2]) if self._is_supplied(key)]
+        if keys and kind != "InputLayer" and isinstance(config, dict):
+            return self._stand_in(keys[0], entry)
+        if kind not in _PLAIN:
+            self._require("classes", kind)
+        self._check_origin(entry, kind, "Functional")
+        entry = {key: item for key, item in entry.items() if not _TRAINING_ONLY.fullmatch(key)}
+        cleaned = {key: self.clean(item) for key, item in entry.items() if key != "config"}
+        if isinstance(config, dict):
+            cleaned["config"] = self._settings(kind, config, "module" in entry)
+        elif "config" in entry:
+            cleaned["config"] = self.clean(config)
+        if kind in _WITHOUT_CUDNN:
+            # These run on a GPU only. Keras converts their weights when it loads them elsewhere.
+            cleaned["class_name"] = kind[len("CuDNN") :]
+            cleaned["config"].update(_WITHOUT_CUDNN[kind])
+        return cleaned
+
+    def _settings(self, kind: str, config: dict, modern: bool) -> dict:
+        config = {key: item for key, item in config.items() if not _TRAINING_ONLY.fullmatch(key)}
+        if kind.endswith("OpLambda"):
+            function = re.sub(r"^(compat\.v1\.)?(math\.)?", "", str(config.get("function")))
+            self._require("functions", function)
+        if kind == "TensorFlowOpLayer":
+            self._require("kernels", config["node_def"]["op"])
+        if config.get("output_shape_type") in ("lambda", "function"):
+            config.update(output_shape=None, output_shape_type="raw")  # only a Merge's hint
+        for key in ("mode_type", "output_mask_type"):
+            if config.get(key, "raw") != "raw":
+                raise Unsafe("Python code as the {} of a {}".format(key[: -len("_type")], kind))
+        for key, item in config.items():
+            if key.endswith("activation") and self._is_supplied(item):
+                config[key] = self._activation(item, modern)
+            else:
+                config[key] = self.clean(item)
+        return config
+
+    def _function(self, entry: dict) -> Any:
+        name = entry.get("config")
+        for key in name, "{}.{}".format(entry.get("module"), name):
+            if self._is_supplied(key):
+                return self._activation(key, True)
+        self._require("activations", name)
+        self._check_origin(entry, name, "function")
+        return entry
+
+    def _activation(self, key: str, modern: bool) -> Any:
+        name = self.stub(key, None)
+        entry = {"class_name": "function", "config": name, "module": None, "registered_name": name}
+        return entry if modern else name
+
+    def _stand_in(self, key: str, entry: dict) -> dict:
+        name = self.stub(key, entry)
+        config = {key: item for key, item in entry["config"].items() if key in _KEPT_BY_STUBS}
+        wiring = {key: item for key, item in entry.items() if key in ("name", "inbound_nodes")}
+        origin = {"module": None, "registered_name": name} if "module" in entry else {}
+        return dict(self.clean(wiring), class_name=name, config=self.clean(config), **origin)
+
+    def _is_supplied(self, key: Any) -> bool:
+        return key in self.allowed["supplied"]
+
+    def _require(self, what: str, name: Any) -> None:
+        if name not in self.allowed[what]:
+            raise Unsafe("{!r:.80}, which is not among the known {}".format(name, what))
+
+    def _check_origin(self, entry: dict, *names: Any) -> None:
+        if "module" in entry and not _MODULES.fullmatch(str(entry["module"])):
+            raise Unsafe("the module {!r:.80}".format(entry["module"]))
+        if entry.get("registered_name") not in (None, *names):
+            raise Unsafe("the registered name {!r:.80}".format(entry["registered_name"]))
