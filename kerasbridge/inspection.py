@@ -138,7 +138,7 @@ def _tuple(shape: list[Any]) -> str:
 
 
 def layer_table(facts: Facts, full: bool) -> str:
-    """One row for each layer. The short form, for `convert`, leaves out those with nothing to say."""
+    """One row for each layer. The short form leaves out those with nothing to say."""
     rows = [["Layer", "Class", "Output", "Parameters", "Weights", "Gates", "Notes"]]
     for layer in facts["layers"]:
         if full or layer["weights"] or layer["notes"]:

@@ -86,12 +86,15 @@ class Graph:
         return types
 
     @cached_property
-    def splits_by_rows(self) -> bool:
-        """Whether the batch is the first axis of every input and output, and rows never meet."""
+    def batch_first(self) -> bool:
+        """Whether the batch is the first axis of every input and output."""
         ends = [spec.name for spec in self.inputs] + list(self.outputs)
-        return all(self.types[name].shape[:1] == (BATCH,) for name in ends) and all(
-            keeps_apart(node, self.types, BATCH) for node in self.nodes
-        )
+        return all(self.types[name].shape[:1] == (BATCH,) for name in ends)
+
+    @cached_property
+    def splits_by_rows(self) -> bool:
+        """Whether, besides, no row affects another."""
+        return self.batch_first and all(keeps_apart(n, self.types, BATCH) for n in self.nodes)
 
     def upstream(self, values: Iterable[str | None]) -> set[str | None]:
         return upstream(self.nodes, values)

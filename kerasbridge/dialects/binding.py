@@ -174,7 +174,8 @@ class _Tree:
         for layer in layers:
             if layer.kind == "operation":
                 continue
-            name = snake_case(layer.source_kind)
+            # The path has the name of the class, and the config the name that it is exported as.
+            name = snake_case(layer.source_kind.replace("GroupQuery", "GroupedQuery"))
             own = f"{path}/{name}_{counts[name]}" if counts[name] else f"{path}/{name}"
             twin = self.seen.setdefault(_identity(layer), layer) if self.sharing else layer
             counts[name] += twin is layer or self.repeats_count

@@ -53,7 +53,7 @@ def parse_release(text: str) -> Release:
 # For a file with no version: one release from each span of equal `Rules`, oldest first.
 _POSSIBLE = {
     1: "1.0.3 1.0.7 1.2.2",
-    2: "2.1.6 2.2.4 2.3.1 2.1.6-tf 2.2.4-tf 2.4.0 2.10.0 2.15.0",
+    2: "2.1.2 2.1.6 2.2.2 2.2.4 2.3.1 2.1.6-tf 2.2.4-tf 2.4.0 2.10.0 2.15.0",
     3: "3.0.5 3.3.3 3.4.1 3.6.0 3.7.0 3.8.0 3.10.0 3.15.1 3.16.0",
 }
 _KERAS1_KEYS = {"init", "inner_init", "nb_filter", "border_mode", "input_dtype"}
@@ -110,6 +110,7 @@ class Rules:
     multiply_zeroes_masked: bool
     preprocessing_keeps_mask: bool
     time_distributed_masks_inner: bool  # the wrapped layer can start a mask of its own
+    time_distributed_passes_mask: bool
     group_norm_takes_mask: bool
     softmax_takes_mask: bool
     softmax_zeroes_masked: bool
@@ -119,6 +120,7 @@ class Rules:
     # Other
     stacked_states_reversed: bool
     state_overrides_initial_state: bool  # in a stateful layer
+    bidirectional_can_be_stateful: bool
     random_crop_resizes: bool  # at inference
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
     # Below these squared lengths, a vector is no longer scaled up to 1.
@@ -163,6 +165,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         multiply_zeroes_masked=since("keras3", 3, 6),
         preprocessing_keeps_mask=keras3,
         time_distributed_masks_inner=tfkeras or since("keras2", 2, 2, 1),
+        time_distributed_passes_mask=keras3 or tfkeras or since("keras2", 2, 2, 1),
         group_norm_takes_mask=since("tfkeras", 2, 13),
         softmax_takes_mask=keras3 or since("tfkeras", 2, 4),
         softmax_zeroes_masked=since("keras3", 3, 10),
@@ -171,6 +174,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         attention_zeroes_masked=since("keras3", 3, 16),
         stacked_states_reversed=before("keras2", 2, 2, 3) or early_tfkeras,
         state_overrides_initial_state=tfkeras and not early_tfkeras,
+        bidirectional_can_be_stateful=not since("keras2", 2, 1, 3),
         random_crop_resizes=not keras3,
         dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
         unit_norm_epsilon=1e-24 if keras3 else 1e-12,

@@ -39,8 +39,14 @@ def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
             return _slots("kernel recurrent_kernel") + bias
         case "Dense" | "Conv" | "ConvTranspose" | "DepthwiseConv" | "LocallyConnected":
             return adaptable("kernel", *bias)
-        case "MaxoutDense":
+        case "MaxoutDense" | "TernaryDense":
             return _slots("kernel") + bias
+        case "RandomFourierFeatures":
+            return _slots("scale") + _slots("kernel bias", False)
+        case "STFTSpectrogram":
+            return [
+                Slot(part) for part in ("real", "imag") if {part, has("mode")} != {"real", "imag"}
+            ]
         case "EinsumDense":
             return adaptable("kernel", *option("bias", "bias_axes", False))
         case "SeparableConv":

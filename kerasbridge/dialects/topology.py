@@ -24,7 +24,7 @@ _ALIASES = {
     "UnifiedGRU": "GRU",
 }
 # Keras 3's legacy HDF5 leaves out modules, so operations are told from layers by their config.
-_LAYER_KEYS = {"trainable", "batch_shape"}
+_LAYER_KEYS = {"trainable", "batch_shape", "rate", "output_mode", "layers"}
 
 
 def parse_model(entry: dict[str, Any], writer: Writer) -> ModelSpec:

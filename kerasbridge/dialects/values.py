@@ -29,4 +29,4 @@ def decode(value: Any) -> Any:
             return slice(decode(start), decode(stop), decode(step))
         case {"class_name": "__ellipsis__"}:
             return ...
-    return {key: decode(item) for key, item in value.items()}
+    return {key: decode(item) for key, item in value.items() if key != "shared_object_id"}

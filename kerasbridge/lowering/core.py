@@ -49,6 +49,27 @@ def dense(layer: Layer) -> Tensor:
     return rest(project(layer, layer.x, kernel, bias_of(layer, kernel.shape[1]), activation))
 
 
+@lowers("TernaryDense", keeps_mask=True)
+def ternary_dense(layer: Layer) -> Tensor:
+    stored, threshold = (
+        layer.weight("kernel", None, layer.get("units")),
+        layer.get("threshold", None),
+    )
+    scale = np.abs(stored).mean()
+    signs = np.sign(stored) * (np.abs(stored) > (scale / 2 if threshold is None else threshold))
+    kernel = signs * scale if threshold is None else signs
+    return activations.applied(
+        layer, project(layer, layer.x, kernel, bias_of(layer, kernel.shape[1]))
+    )
+
+
+@lowers("RandomFourierFeatures")
+def random_fourier_features(layer: Layer) -> Any:
+    layer.ignore("scale")
+    kernel = layer.weight("kernel", None, layer.get("output_dim")) / layer.weight("scale", 1)
+    return np.cos(project(layer, layer.x, kernel, layer.weight("bias", kernel.shape[1])))
+
+
 @lowers("EinsumDense")
 def einsum_dense(layer: Layer) -> Tensor:
     layer.ignore("output_shape")

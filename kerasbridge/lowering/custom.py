@@ -10,11 +10,31 @@ import numpy as np
 
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.spec import LayerSpec, leaves, map_leaves
-from kerasbridge.tracing import Tensor, TraceError
+from kerasbridge.tracing import Tensor, Traced, TraceError, lift
+from kerasbridge.tracing.movement import take
+from kerasbridge.tracing.tensor import builder_of
 from reference_engine.errors import ShapeError
 
 CustomLayers = Mapping[str, Callable[..., Any]]
-_EXTRAS = ("weights", "config", "mask")
+
+
+class Weight(np.ndarray):
+    """A stored array that traced ids can index, as in `weights[0][ids]`."""
+
+    def __getitem__(self, key: Any) -> Any:
+        if any(isinstance(part, Traced) for part in leaves(key)):
+            return lift(builder_of(leaves(key)), np.asarray(self))[_as_ids(key)]
+        return super().__getitem__(key)
+
+    def take(self, indices: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(indices, Tensor):
+            return take(np.asarray(self), indices, axis)
+        return super().take(indices, axis, *args, **kwargs)
+
+
+def _as_ids(key: Any) -> Any:
+    """Keras feeds token ids as floats."""
+    return key.astype(int) if isinstance(key, Tensor) and key.kind == "float" else key
 
 
 def supplied_for(spec: LayerSpec, custom: CustomLayers) -> Callable[..., Any] | None:
@@ -49,24 +69,22 @@ def lower_supplied(layer: Layer, function: Callable[..., Any]) -> Any:
     offered = {
         **(layer.spec.config.get("arguments") or {}),  # a Lambda's
         **layer.kwargs,
-        "weights": [array for part in layer.spec.walk() for array in part.weights.values()],
+        "weights": [a.view(Weight) for part in layer.spec.walk() for a in part.weights.values()],
         "config": layer.spec.config,
         "mask": masks[0] if len(masks) == 1 or all(mask is None for mask in masks) else masks,
     }
-    result = traced_call(function, lambda: call_supplied(function, inputs, offered))
+    result = traced_call(lambda: call_supplied(function, inputs, offered))
     if not all(isinstance(y, Tensor | np.ndarray | np.generic) for y in leaves(result)):
         raise Blocker(f"the supplied function returned {result!r:.60}, not an array")
     layer.note("supplied by the user")
     return map_leaves(lambda y: _with_mask(layer, function, layer.tensor(y), masks[0]), result)
 
 
-def traced_call(function: Callable[..., Any], call: Callable[[], Any]) -> Any:
+def traced_call(call: Callable[[], Any]) -> Any:
     try:
         return call()
-    except ShapeError:
-        raise
     except Exception as error:
-        cause = error if isinstance(error, TraceError) else repr(error)
+        cause = error if isinstance(error, TraceError | ShapeError) else repr(error)
         raise Blocker(f"the supplied function failed: {cause}") from error
 
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.lowering.layer import Layer
+from kerasbridge.lowering.preprocessing import counting, one_hot
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_last
 from kerasbridge.tracing import Tensor, apply
@@ -86,3 +87,33 @@ def auto_contrast(layer: Layer) -> Any:
     x, (bottom, top) = layer.x, layer.get("value_range")
     low, high = x.min((1, 2), keepdims=True), x.max((1, 2), keepdims=True)
     return np.where(high == low, x, (x - low) / (high - low) * (top - bottom) + bottom)
+
+
+@lowers("ContrastLimitedAdaptiveHistogramEqualization")
+@channels_last
+def equalise_tiles(layer: Layer, x: Any) -> Any:
+    """Each pixel goes through the cumulative histograms of the tiles around it."""
+    layer.ignore("bounding_box_format")
+    (bottom, top), (rows, columns) = layer.get("value_range"), layer.get("tile_grid_size")
+    height, width, channels = map(int, x.shape[1:])
+    tall, wide = -(-height // rows), -(-width // columns)
+    levels = np.clip(
+        (x - bottom) / (top - bottom) * 255 if (bottom, top) != (0, 255) else x, 0, 255
+    )
+    margins = [(0, 0), (0, tall * rows - height), (0, wide * columns - width), (0, 0)]
+    hot = one_hot(np.pad(levels, margins, "symmetric"), 256)
+    counts = hot.reshape(x.shape[0], rows, tall, columns, wide, channels, 256).sum((2, 4))
+    if limit := layer.get("clip_limit") * tall * wide / 256:
+        clipped = np.minimum(counts, limit)
+        counts = clipped + (counts - clipped).sum(-1, keepdims=True) / 256
+    below = np.cumsum(counts, -1)
+    room = tall * wide - below[..., :1]
+    curves = np.clip((below - below[..., :1]) * 255 / np.where(room == 0, 1, room), 0, 255)
+    blended = np.einsum("brcdl,ry,cx->byxdl", curves, _blend(rows, tall), _blend(columns, wide))
+    return (blended * hot).sum(-1)[:, :height, :width] / 255 * (top - bottom) + bottom
+
+
+def _blend(tiles: int, size: int) -> np.ndarray:
+    """(tiles, pixels): each tile's share in each pixel, falling off linearly from its centre."""
+    places = np.clip(counting(tiles * size) / size - 0.5, 0, tiles - 1)
+    return np.maximum(1 - np.abs(places - counting(tiles)[:, None]), 0)

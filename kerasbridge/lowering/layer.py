@@ -93,10 +93,8 @@ class Layer:
         self._read.add(("setting", key))
         value = self.spec.config.get(key)
         if value is None and default is _REQUIRED:
-            raise Blocker(
-                f"it lacks the setting {key!r}, so it is not Keras' own {self.kind}",
-                self.spec.source_kind,
-            )
+            reason = f"it lacks the setting {key!r}, which Keras' own {self.kind} records"
+            raise Blocker(reason, None if self.kind.endswith("Cell") else self.spec.source_kind)
         return default if value is None else value
 
     def sizes(self, key: str, rank: int, default: Any = _REQUIRED) -> tuple[int, ...]:
@@ -188,6 +186,10 @@ class Layer:
         ]
         if left:
             raise Blocker(f"{' and '.join(left)} might change the result, but cannot be converted")
+
+
+def unmasked(value: Any) -> Any:
+    return value.with_mask(None) if isinstance(value, Tensor) else value
 
 
 def _is_given(value: Any) -> bool:

@@ -69,21 +69,19 @@ def _lower_as(
     custom_layers: custom.CustomLayers,
     dtype: Precision,
 ) -> Lowered:
-    for inputs in candidate_inputs(model):
-        walk = Walk(model, writer, Watched(rules_of(release, writer.backend)), dtype, custom_layers)
+    attempts = []
+    for inputs in dict.fromkeys(candidate_inputs(model)):
+        rules = Watched(rules_of(release, writer.backend))
+        walk = Walk(model, writer, rules, dtype, custom_layers)
         builder = walk.builder
-        sources = [
-            Tensor(builder, builder.define(i.name, TensorType(i.shape, i.kind))) for i in inputs
-        ]
-        outputs = [
-            y if isinstance(y, Tensor) else lift(builder, y)
-            for y in leaves(walk.run_model(model, sources))
-        ]
+        names = [builder.define(spec.name, TensorType(spec.shape, spec.kind)) for spec in inputs]
+        results = leaves(walk.run_model(model, [Tensor(builder, name) for name in names]))
+        outputs = [y if isinstance(y, Tensor) else lift(builder, y) for y in results]
         if not walk.failures and (graph := _assemble(walk, inputs, outputs)):
             return Lowered(walk, inputs, graph)
-        if not any(failure.about_shapes for failure in walk.failures):
-            break
-    return Lowered(walk, inputs, None)
+        attempts.append(Lowered(walk, inputs, None))
+    # Report in the declared sizes, and only what no choice of inputs avoids.
+    return min(attempts[-2:], key=lambda attempt: len(attempt.walk.failures))
 
 
 def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> Graph | None:

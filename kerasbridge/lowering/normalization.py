@@ -47,12 +47,15 @@ def batch_normalization(layer: Layer) -> Any:
     x, axes, epsilon = layer.x, _axes(layer), float(layer.get("epsilon"))
     weights = _affine(layer, axes)
     weights |= {name: _along(layer, f"moving_{name}", axes) for name in ("mean", "variance")}
-    if (mode := layer.get("mode", 0)) == 2:
-        raise Blocker("mode 2 normalises by each batch's statistics, so rows affect one another")
-    divisor = layer.rules.batch_norm_divisor
+    mode, divisor = layer.get("mode", 0), layer.rules.batch_norm_divisor
+    if mode and divisor != "sqrt(s + e)":
+        raise Blocker(f"mode {mode} changed its meaning within Keras 1.0")
+    if mode == 2:
+        layer.note("mode 2 normalises by the statistics of each batch")
+        others = tuple(axis for axis in range(x.ndim) if axis not in axes)
+        y = (x - x.mean(others, keepdims=True)) / np.sqrt(x.var(others, keepdims=True) + epsilon)
+        return y * _spread(layer, "gamma", axes) + _spread(layer, "beta", axes)
     if mode == 1:
-        if divisor != "sqrt(s + e)":
-            raise Blocker("mode 1 changed its meaning within Keras 1.0")
         deviation = np.sqrt(x.var(-1, keepdims=True) + epsilon) + epsilon
         return weights["gamma"] * (x - x.mean(-1, keepdims=True)) / deviation + weights["beta"]
     if divisor != "sqrt(s + e)":

@@ -57,3 +57,33 @@ def discretization(layer: Layer) -> Any:
     edges = np.asarray(layer.get("bin_boundaries"), np.float32)
     bins = len(edges) - (layer.x[..., None] < edges).sum(-1)  # so that NaN falls into the last
     return _encode(layer, bins, len(edges) + 1, layer.get("output_mode", "int"))
+
+
+@lowers("IntegerLookup")
+def integer_lookup(layer: Layer) -> Any:
+    layer.ignore("vocabulary_dtype vocabulary_size has_input_vocabulary salt")
+    if layer.get("vocabulary", None) is None:
+        raise Blocker("its vocabulary was adapted, and is not in the config; pass it as a list")
+    mode, spares = layer.get("output_mode"), layer.get("num_oov_indices")
+    mask, unknown = layer.get("mask_token", None), layer.get("oov_token", -1)
+    if not spares or layer.get("oov_method", "floormod") != "floormod":
+        raise Blocker("unknown ids are an error or are hashed, which the engine cannot do")
+    given = list(layer.get("vocabulary"))
+    specials = [mask] * (mask is not None and mode == "int") + [unknown] * spares
+    skipped = len(specials) if given[: len(specials)] == specials else 0
+    table, ids = np.array(specials + given[skipped:]), layer.input.astype(int)
+    if layer.get("invert", False):
+        inside = (ids >= 0) & (ids < len(table))
+        return np.where(inside, np.take(layer.tensor(table), np.where(inside, ids, 0), 0), unknown)
+    found = (ids[..., None] == table[len(specials) :]).astype(int)
+    spare = len(specials) - spares + ids % spares
+    index = np.where(found.any(-1), len(specials) + found.argmax(-1), spare)
+    if mask is not None:
+        index = np.where(ids == mask, 0 if mode == "int" else -1, index)
+    depth = layer.get("max_tokens", 0) if layer.get("pad_to_max_tokens", False) else len(table)
+    layer.ignore("max_tokens")
+    if mode != "tf_idf":
+        return _encode(layer, index, depth, mode)
+    weights = np.array(layer.get("idf_weights"))
+    weights = np.pad(weights, (len(table) - len(weights), 0), constant_values=weights.mean())
+    return _encode(layer, index, depth, "count") * np.pad(weights, (0, depth - len(table)))

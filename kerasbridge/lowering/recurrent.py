@@ -43,8 +43,6 @@ def _cell(layer: Layer) -> Recurrent:
     if op is ConvLSTM:
         options |= windows.convolution_window(layer)._asdict()
         size = options["size"]
-        if layer.rules.theano_padding and not all(n % 2 for n in size):
-            raise Blocker("Theano pads the state of a kernel of even size in its own way")
     units = layer.get("filters" if size else "units")
     width = len(op.gates) * units
     kernel = layer.weight("kernel", *size, None, width)
@@ -60,7 +58,19 @@ def _cell(layer: Layer) -> Recurrent:
         weights["bias"] = bias_of(layer, width)[None]
     if op is GRU and "reset_after" not in layer.spec.config:
         layer.note("no reset_after key, which means False")
+    if size and layer.rules.theano_padding:
+        _centre_even_kernels(options, weights)
     return op(kernel.shape[-2], units, **options, **layer.holding(**weights))
+
+
+def _centre_even_kernels(options: dict[str, Any], weights: dict[str, np.ndarray]) -> None:
+    """Theano pads the state on the other side. A tap of zeros makes a kernel odd, and so centred."""
+    added = [1 - n % 2 for n in options["size"]]
+    for name in ("kernel", "recurrent_kernel"):
+        weights[name] = np.pad(weights[name], [(0, n) for n in [*added, 0, 0]])
+    axes = zip(options["padding"], added, options["dilation"], strict=True)
+    options["padding"] = tuple((before, after + n * step) for (before, after), n, step in axes)
+    options["size"] = weights["kernel"].shape[:-2]
 
 
 def _cells(layer: Layer) -> Iterator[Recurrent]:
@@ -91,6 +101,9 @@ def _scan(
     """Run a layer's cells. The sequence is in input order, whatever the direction."""
     x, mask, initial = feed
     reverse, stateful = bool(layer.get("go_backwards", False)), bool(layer.get("stateful", False))
+    if stateful and role and not layer.rules.bidirectional_can_be_stateful:
+        layer.note("this Keras never carries the state of a Bidirectional layer")
+        stateful = False
     sequences, unroll = bool(layer.get("return_sequences")), layer.get("unroll", False)
     layer.ignore("return_state zero_output_for_mask")
     if stateful and initial and layer.rules.state_overrides_initial_state:

@@ -16,13 +16,14 @@ class Entry(NamedTuple):
 
 LOWERINGS: dict[str, Entry] = {}
 
-_STRINGS = "it works on strings or look-up tables; apply it before the model"
+_STRINGS = "it works on strings; apply it before the model"
+_HASHES = "it hashes its inputs as strings; apply it before the model"
 _CODE = "it wraps code of another framework"
 REFUSED = {
-    **dict.fromkeys(("TextVectorization", "StringLookup", "IntegerLookup"), _STRINGS),
-    **dict.fromkeys(("Hashing", "HashedCrossing", "FeatureSpace", "DenseFeatures"), _STRINGS),
+    **dict.fromkeys(("TextVectorization", "StringLookup"), _STRINGS),
+    **dict.fromkeys(("Hashing", "HashedCrossing"), _HASHES),
+    **dict.fromkeys(("FeatureSpace", "DenseFeatures"), "it works on tables of named features"),
     **dict.fromkeys(("TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"), _CODE),
-    "TernaryDense": "it is quantised",
     "MaxNumBoundingBoxes": "it works on bounding boxes, not on tensors",
 }
 

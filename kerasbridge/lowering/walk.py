@@ -1,8 +1,7 @@
 """Lowering a model once: each call of each layer, in an order that has its inputs ready."""
 
-import heapq
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,11 +10,12 @@ from kerasbridge.dialects.releases import Watched, Writer
 from kerasbridge.dialects.topology import parse_layer
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.lowering import custom
-from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.lowering.registry import LOWERINGS, REFUSED
-from kerasbridge.spec import Call, LayerSpec, ModelSpec, Ref, ShapeOf, leaves, map_leaves
+from kerasbridge.lowering.schedule import schedule
+from kerasbridge.spec import LayerSpec, ModelSpec, Ref, ShapeOf, leaves, map_leaves
 from kerasbridge.tracing import Builder, Tensor, TraceError, apply
-from reference_engine.errors import EngineError, ShapeError
+from reference_engine.errors import EngineError
 from reference_engine.graph import LayerCall
 from reference_engine.ops.base import Precision
 from reference_engine.ops.elementwise import Cast
@@ -31,7 +31,6 @@ class Failure(NamedTuple):
     layer: Layer
     reason: str
     custom_name: str | None = None  # the key under which the user could supply it
-    about_shapes: bool = False
 
 
 def _is_known(kind: str) -> bool:
@@ -77,7 +76,7 @@ class Walk:
             parts = leaves(result)
             return parts[0 if _is_guess(parts[0]) else ref.index]
 
-        for spec, index, call in _schedule(model):
+        for spec, index, call in schedule(model):
             args, kwargs = map_leaves(value, (call.args, call.kwargs))
             layer = Layer(spec, args, kwargs, self, training=bool(outer and outer.training))
             results[spec.name, index] = self._record(layer, outer)
@@ -137,8 +136,7 @@ class Walk:
             except (EngineError, TraceError, *MALFORMED) as error:
                 known = isinstance(error, EngineError | TraceError)
                 reason = str(error) if known else f"its settings make no sense ({error!r:.200})"
-                shapes = isinstance(error, ShapeError)
-                failure = None if guessing else Failure(path, layer, reason, about_shapes=shapes)
+                failure = None if guessing else Failure(path, layer, reason)
         self.failures += [failure] if failure else []
         first = next((x for x in leaves(layer.args) if isinstance(x, Tensor)), None)
         return self._guess(first.ndim if first is not None else 2, first, force=True)
@@ -186,6 +184,8 @@ class Walk:
         if entry.keeps_mask:
             mask = layer.mask_of(layer.input)
             y = y if y.mask is mask else y.with_mask(mask)
+        elif spec.kind != "Identity" and any(y is x for x in leaves(layer.args)):
+            y = map_leaves(unmasked, y)  # there was nothing to compute, but Keras drops the mask
         layer.finish()
         return y
 
@@ -194,7 +194,7 @@ class Walk:
 
     def supplied(self, name: str) -> Callable[[Tensor], Tensor] | None:
         function = self.custom_layers.get(name)
-        return function and (lambda x: custom.traced_call(function, lambda: function(x)))
+        return function and (lambda x: custom.traced_call(lambda: function(x)))
 
     def doubt(self, mask: Tensor, question: str) -> Tensor:
         """The mask, marked so that the model is refused if its outputs depend on it."""
@@ -205,38 +205,3 @@ class Walk:
 
 def _is_guess(value: Any) -> bool:
     return isinstance(value, Tensor) and value.guessed
-
-
-def _schedule(model: ModelSpec) -> Iterator[tuple[LayerSpec, int, Call]]:
-    """The calls that the outputs need, as nearly in the file's order as their inputs allow."""
-    calls = {
-        (spec.name, index): (position, index, spec, call)
-        for position, spec in enumerate(model.layers)
-        for index, call in enumerate(spec.calls)
-    }
-    given = {(ref.layer, 0) for ref in model.inputs}
-    waiting: dict[tuple[str, int], set[tuple[str, int]]] = {}
-    readers = defaultdict(list)
-    pending = [(ref.layer, ref.call) for ref in model.outputs]
-    while pending:
-        if (key := pending.pop()) in waiting or key in given:
-            continue
-        if key not in calls:
-            raise ConversionError(f"its graph is broken: nothing feeds layer {key[0]!r}")
-        call = calls[key][3]
-        refs = [ref for ref in leaves([call.args, call.kwargs]) if isinstance(ref, Ref)]
-        waiting[key] = {(ref.layer, ref.call) for ref in refs} - given
-        for source in waiting[key]:
-            readers[source].append(key)
-        pending += waiting[key]
-    ready = sorted(calls[key] for key, sources in waiting.items() if not sources)
-    while ready:
-        _, index, spec, call = heapq.heappop(ready)
-        yield spec, index, call
-        del waiting[spec.name, index]
-        for reader in readers[spec.name, index]:
-            waiting[reader].remove((spec.name, index))
-            if not waiting[reader]:
-                heapq.heappush(ready, calls[reader])
-    if waiting:
-        raise ConversionError(f"its graph has a cycle through layer {next(iter(waiting))[0]!r}")

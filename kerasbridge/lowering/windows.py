@@ -1,6 +1,5 @@
-"""Convolutions and pooling. The engine is channels-last, so other layouts are transposed."""
+"""Convolutions. The engine is channels-last, so other layouts are transposed."""
 
-import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
@@ -12,9 +11,8 @@ from kerasbridge.lowering.core import adapted, bias_of
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import Lowering, lowers
 from kerasbridge.tracing import Tensor, apply
-from kerasbridge.tracing.movement import cut
 from reference_engine.activations import LINEAR, Activation
-from reference_engine.ops.windows import Conv, ConvTranspose, Padding, Pool, Window
+from reference_engine.ops.windows import Conv, ConvTranspose, Padding, Window
 
 
 def rank_of(layer: Layer) -> int:
@@ -122,6 +120,8 @@ def depthwise(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
 @_with_activation
 def separable(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
     window, filters = convolution_window(layer), layer.get("filters")
+    if layer.rules.theano_padding and layer.get("padding") == "same":  # even kernels grow the size
+        window = window._replace(padding=tuple((span // 2, span // 2) for span in window.spans))
     kernel, groups = _depthwise_kernel(layer, "depthwise_kernel", window)
     x = convolve(layer, x, window, kernel, groups=groups, role="depthwise")
     ones = (1,) * len(window.size)
@@ -171,99 +171,3 @@ def _surplus(layer: Layer, x: Tensor, window: Window) -> list[int | None]:
         return [None] * rank
     pairs = zip(window.spans, layer.sizes("output_padding", rank), strict=True)
     return [same * (span - span % 2) - extra for span, extra in pairs]
-
-
-@lowers("LocallyConnected1D LocallyConnected2D")
-def locally_connected(layer: Layer) -> Tensor:
-    """Each position's window, cut out by a convolution, times that position's own kernel."""
-    first, window, filters = channels_first(layer), convolution_window(layer), layer.get("filters")
-    x: Any = np.moveaxis(layer.x, 1, -1) if first else layer.x  # type: ignore[call-overload]
-    *space, channels = map(int, x.shape[1:])
-    positions = [int(n) for n in window.output_space(tuple(space))]  # type: ignore[arg-type]
-    kernel = _local_kernel(layer, window, space, channels, positions)
-    width = kernel.shape[1]
-    picker = np.eye(width).reshape(*window.size, channels, width)
-    patches = convolve(layer, x, window, picker, role="windows").reshape(
-        x.shape[0], len(kernel), width
-    )
-    y: Any = np.einsum("bpw,pwf->bpf", patches, layer.constant(kernel, "kernel"))
-    y, bias = y.reshape(x.shape[0], *positions, filters), bias_of(layer, *positions, filters)
-    if first:  # Keras reshapes the bias where a transposition was meant
-        y, bias = np.moveaxis(y, -1, 1), bias.reshape(filters, *positions)
-    return activations.applied(layer, y + layer.constant(bias, "bias"))
-
-
-def _local_kernel(
-    layer: Layer, window: Window, space: list[int], channels: int, positions: list[int]
-) -> np.ndarray:
-    """The kernel of any `implementation` as (positions, window * channels, filters)."""
-    first, filters, rank = channels_first(layer), layer.get("filters"), len(space)
-    count, taps = math.prod(positions), math.prod(window.size)
-    if (implementation := layer.get("implementation", 1)) == 1:
-        kernel = layer.weight("kernel", count, taps * channels, filters)
-        by_channel = kernel.reshape(count, channels, taps, filters).swapaxes(1, 2)
-        return by_channel.reshape(kernel.shape) if first else kernel
-    if layer.get("padding") != "valid":
-        raise Blocker("it has `same` padding, which Keras places unlike any convolution's")
-    if implementation == 3:  # the connected entries of the dense matrix, output by output
-        flat = layer.weight("kernel", count * filters * taps * channels)
-        if first:
-            kernel = flat.reshape(filters, count, channels, taps).transpose(1, 3, 2, 0)
-        else:
-            kernel = flat.reshape(count, filters, taps, channels).transpose(0, 2, 3, 1)
-        return kernel.reshape(count, -1, filters)
-    if first:
-        dense = layer.weight("kernel", channels, *space, filters, *positions)
-        dense = np.moveaxis(dense, (0, rank + 1), (rank, -1))
-    else:
-        dense = layer.weight("kernel", *space, channels, *positions, filters)
-    starts = [np.multiply(place, window.strides) for place in np.ndindex(*positions)]
-    blocks = [
-        dense[*map(slice, start, start + window.size), :, *(start // window.strides)]
-        for start in starts
-    ]
-    return np.reshape(blocks, (count, -1, filters))
-
-
-def _function(layer: Layer) -> Any:
-    return "max" if "Max" in layer.kind else "mean"
-
-
-@lowers("MaxPooling#D AveragePooling#D")
-@channels_last
-def pooling(layer: Layer, x: Tensor) -> Tensor:
-    rank = rank_of(layer)
-    size = layer.sizes("pool_size", rank)
-    padding: Any = {"valid": ((0, 0),) * rank, "same": "same"}[layer.get("padding")]
-    if padding == "same" and layer.rules.theano_padding:
-        padding = tuple((n - 2, 1) if n > 2 and n % 2 else (n - 1, 0) for n in size)
-    window = Window(size, layer.sizes("strides", rank, size), (1,) * rank, padding)
-    return apply(Pool(**window._asdict(), function=_function(layer)), x)
-
-
-@lowers("GlobalMaxPooling#D GlobalAveragePooling#D")
-@channels_last
-def global_pooling(layer: Layer, x: Any) -> Any:
-    axes, keepdims = tuple(range(1, rank_of(layer) + 1)), layer.get("keepdims", False)
-    mask = layer.mask_of(layer.input) if layer.kind == "GlobalAveragePooling1D" else None
-    if mask is None:
-        return getattr(x, _function(layer))(axes, keepdims=keepdims)
-    layer.note("averages the unmasked steps")
-    counted = mask[..., None]
-    return np.where(counted, x, 0).sum(1, keepdims=keepdims) / counted.sum(1, keepdims=keepdims)
-
-
-@lowers("AdaptiveMaxPooling#D AdaptiveAveragePooling#D")
-@channels_last
-def adaptive_pooling(layer: Layer, x: Any) -> Any:
-    for axis, count in enumerate(layer.sizes("output_size", rank_of(layer)), 1):
-        length = int(x.shape[axis])
-        if count > length:
-            raise Blocker("its output is larger than its input")
-        # Keras pools by two window sizes only, the smaller of which can overreach its bin.
-        small = math.ceil(length / count)
-        starts = [n * length // count for n in range(count)]
-        ends = [math.ceil((n + 1) * length / count) for n in range(count)]
-        bins = [cut(x, axis, a, max(b, a + small)) for a, b in zip(starts, ends, strict=True)]
-        x = np.concatenate([getattr(b, _function(layer))(axis, keepdims=True) for b in bins], axis)
-    return x

@@ -35,7 +35,11 @@ def time_distributed(layer: Layer) -> Any:
         return unfold(y).with_mask(passed)
 
     # A mask over the steps alone means nothing to the wrapped layer, which sees one step.
-    inner_mask = _fold(mask) if mask is not None and mask.ndim > 2 else None
+    inner_mask = (
+        _fold(mask)
+        if mask is not None and mask.ndim > 2 and rules.time_distributed_passes_mask
+        else None
+    )
     folded = map_leaves(_fold, layer.args[0])
     leaves(folded)[0].mask = inner_mask
     return map_leaves(finish, layer.context.lower(layer.inner(inner, folded)))
@@ -47,4 +51,4 @@ def spectral_normalization(layer: Layer) -> Any:
     layer.ignore("power_iterations")
     layer.skip_weights("vector_u")
     layer.require_deterministic()
-    return layer.context.lower(layer.inner(layer.spec.inner["layer"], layer.input)).with_mask(None)
+    return layer.context.lower(layer.inner(layer.spec.inner["layer"], layer.input))

@@ -227,6 +227,17 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tensor:
     return apply(Gather(normalize_axis_index(axis or 0, x.ndim)), x, lift(builder, indices, "int"))
 
 
+@traces("take_along_axis")
+def _take_along_axis(x: Any, indices: Any, axis: int = -1) -> Any:
+    x, indices = (lift(builder_of((x, indices)), value) for value in (x, indices))
+    axis = normalize_axis_index(axis, x.ndim)
+    size = x.shape[axis]
+    places = size.positions() if isinstance(size, Size) else np.arange(size)
+    chosen = np.where(indices < 0, indices + size, indices)[..., None] == places
+    candidates = np.expand_dims(np.moveaxis(x, axis, -1), axis)
+    return np.where(chosen, candidates, 0).sum(-1).astype(x.dtype)
+
+
 @traces("getitem")
 def _getitem(x: Tensor, key: Any) -> Tensor:
     keys = list(key) if isinstance(key, tuple) else [key]

@@ -4,10 +4,9 @@ from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any
 
-from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import OPERATION, map_leaves
-from kerasbridge.tracing import Tensor
 
 
 def _call(
@@ -23,11 +22,7 @@ def _call(
     layer.ignore_all()
     for key in layer.kwargs:
         layer.argument(key)
-    return map_leaves(_unmasked, table[name](*args, **kwargs))
-
-
-def _unmasked(value: Any) -> Any:
-    return value.with_mask(None) if isinstance(value, Tensor) else value
+    return map_leaves(unmasked, table[name](*args, **kwargs))
 
 
 # The tables load on demand, since most models have no operator node.

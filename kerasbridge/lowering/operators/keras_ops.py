@@ -11,6 +11,7 @@ from kerasbridge.lowering.normalization import unit_length
 from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
 from kerasbridge.lowering.preprocessing import one_hot
+from kerasbridge.tracing.movement import take
 
 
 def _key(key: Any) -> Any:
@@ -113,7 +114,8 @@ OPERATIONS: dict[str, Function] = {
     "Einsum": lambda *operands, subscripts: np.einsum(subscripts, *map(value, operands)),
     "GetItem": lambda x, key=None: common.getitem(x, _key(key)),
     "Slice": lambda x, start_indices, shape: common.block(x, start_indices, shape),
-    "Take": lambda x, indices, axis=None: np.take(value(x), value(indices), axis),
+    "Take": lambda x, indices, axis=None: take(value(x), value(indices), axis),
+    "TakeAlongAxis": lambda x, indices, axis: np.take_along_axis(value(x), value(indices), axis),
     "Reshape": _reshape,
     "Ravel": lambda x: np.ravel(x),
     "ExpandDims": lambda x, axis: np.expand_dims(x, axes(axis)),

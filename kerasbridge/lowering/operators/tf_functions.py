@@ -10,7 +10,8 @@ from kerasbridge.lowering.normalization import unit_length
 from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
 from kerasbridge.lowering.preprocessing import one_hot
-from kerasbridge.spec import ShapeOf
+from kerasbridge.spec import ShapeOf, leaves
+from kerasbridge.tracing.movement import take
 
 
 def _key(spec: Any) -> Any:
@@ -38,8 +39,42 @@ def _like(function: Function) -> Function:
     return lambda x, dtype=None, optimize=True: common.cast(function(x), dtype or x.dtype)
 
 
-def _gather(x: Any, indices: Any, axis: int = 0, validate_indices: bool = False) -> Any:
-    return x[indices] if isinstance(x, ShapeOf) else np.take(value(x), value(indices), axis)
+def _gather(
+    x: Any,
+    indices: Any,
+    axis: int | None = None,
+    batch_dims: int = 0,
+    validate_indices: bool = False,
+) -> Any:
+    if isinstance(x, ShapeOf):
+        return x[indices]
+    axis = batch_dims if axis is None else axis % np.ndim(value(x))
+    if not batch_dims:
+        return take(value(x), value(indices), axis)
+    picked = indices.shape[batch_dims:]
+    lined_up = [*indices.shape[:batch_dims], *[1] * (x.ndim - batch_dims)]
+    lined_up[axis] = -1
+    y = np.take_along_axis(x, indices.reshape(lined_up), axis)
+    return y.reshape(*x.shape[:axis], *picked, *x.shape[axis + 1 :])
+
+
+def _depth_to_space(x: Any, block_size: int, data_format: str = "NHWC") -> Any:
+    batch, height, width, _ = {"NHWC": x.shape}[data_format]
+    blocks = x.reshape(batch, height, width, block_size, -1).swapaxes(2, 3)
+    return blocks.reshape(
+        batch, height * block_size, width * block_size, x.shape[3] // block_size**2
+    )
+
+
+def _space_to_depth(x: Any, block_size: int, data_format: str = "NHWC") -> Any:
+    batch, height, width, depth = {"NHWC": x.shape}[data_format]
+    rows, columns = int(height) // block_size, int(width) // block_size
+    blocks = x.reshape(batch, rows, block_size, columns, block_size * depth).swapaxes(2, 3)
+    return blocks.reshape(batch, rows, columns, -1)
+
+
+def _einsum(*operands: Any, equation: str | None = None) -> Any:
+    return np.einsum(equation or operands[0], *map(value, leaves(operands[not equation :])))
 
 
 _ALIASES = {
@@ -96,7 +131,9 @@ FUNCTIONS: dict[str, Function] = {
     ),
     "linalg.matrix_transpose": lambda a, conjugate=False: a.swapaxes(-1, -2),
     "tensordot": lambda a, b, axes: np.tensordot(value(a), value(b), axes),
-    "einsum": lambda equation, *operands: np.einsum(equation, *map(value, operands)),
+    "einsum": _einsum,
+    "nn.depth_to_space": _depth_to_space,
+    "nn.space_to_depth": _space_to_depth,
     "__operators__.getitem": lambda x, slice_spec=None: common.getitem(x, _key(slice_spec)),
     "slice": common.block,
     "gather": _gather,

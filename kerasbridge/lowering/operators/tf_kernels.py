@@ -1,5 +1,6 @@
 """The TensorFlow kernels that a TensorFlowOpLayer names, with their NodeDef attributes."""
 
+from base64 import b64decode
 from functools import reduce
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from kerasbridge.dialects.binding import snake_case
 from kerasbridge.lowering.operators import common
-from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
+from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes
 from kerasbridge.lowering.operators.tf_functions import FUNCTIONS
 from kerasbridge.spec import ShapeOf
 
@@ -30,7 +31,9 @@ def attributes(node: dict[str, Any]) -> dict[str, Any]:
             found[name] = int(entry["i"])
         elif name not in _TYPE_ATTRIBUTES and not name.startswith(("T", "_")):
             ((kind, content),) = entry.items()
-            if kind == "list":
+            if kind == "s":
+                content = b64decode(content).decode()
+            elif kind == "list":
                 content = [int(n) for n in content.get("i", [])]
             found[name] = int(content) if kind == "i" else content
     return found
@@ -60,9 +63,10 @@ def _select(condition: Any, a: Any, b: Any) -> Any:
     return np.where(np.expand_dims(condition, tuple(range(condition.ndim, np.ndim(a)))), a, b)
 
 
-_SAME_NAME = """Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Floor Ceil Round Sin Cos Tan
-Tanh Asin Acos Atan Atan2 Erf Sigmoid Softplus Softsign Add Pow Maximum Minimum Equal NotEqual Less
-LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot SquaredDifference StopGradient"""
+_SAME_NAME = """Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Floor Ceil Round Sin Cos
+Tan Tanh Asin Acos Atan Atan2 Erf Sigmoid Softplus Softsign Add Pow Maximum Minimum Equal NotEqual
+Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
+SquaredDifference StopGradient"""
 _OTHER_NAME = {
     "AddV2": "add",
     "Sub": "subtract",
@@ -97,9 +101,7 @@ KERNELS: dict[str, Function] = {
     },
     **{name: FUNCTIONS[snake_case(name)] for name in "ZerosLike OnesLike BroadcastTo".split()},
     "AddN": lambda *terms: reduce(np.add, terms),
-    "BiasAdd": lambda x, bias, data_format="TkhXQw==": (
-        x + {"TkhXQw==": value(bias)}[data_format]
-    ),  # NHWC
+    "BiasAdd": lambda x, bias, data_format="NHWC": FUNCTIONS["nn.bias_add"](x, bias, data_format),
     "Cast": lambda x, DstT: common.cast(x, DstT),
     "Select": _select,
     "BatchMatMul": _batch_matmul,
@@ -112,8 +114,6 @@ KERNELS: dict[str, Function] = {
     "Split": lambda axis, x, num_split: common.split(x, num_split, axis),
     "SplitV": common.split,
     "PadV2": lambda x, paddings, fill: common.pad(x, paddings, "constant", fill),
-    "GatherV2": lambda x, indices, axis, batch_dims=0: {0: FUNCTIONS["gather"]}[batch_dims](
-        x, indices, axis
-    ),
+    "GatherV2": FUNCTIONS["gather"],
     "OneHot": FUNCTIONS["one_hot"],
 }
