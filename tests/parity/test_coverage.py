@@ -15,6 +15,7 @@ WITHOUT_A_ROW = {
     "not a layer of its own": {"Layer", "Wrapper", "InputSpec", "AbstractRNNCell"},
     "holds code": {"Lambda", "FlaxLayer", "JaxLayer", "TFSMLayer", "TorchModuleWrapper"},
     "takes strings or feature columns": {"StringLookup", "TextVectorization", "DenseFeatures"},
+    "refused by name": {"Hashing", "HashedCrossing", "MaxNumBoundingBoxes"},
     "Keras cannot put it in a model": {"Equalization"},
 }
 

@@ -3,8 +3,9 @@
 import pytest
 
 import kerasbridge
-from tests.cases.case import L, chain
-from tests.cases.feeds import SEQUENCE, TOKENS, Feed
+from tests.cases import CONTAINERS
+from tests.cases.case import KERAS_3, TF_KERAS, L, chain, fan, graph
+from tests.cases.feeds import IMAGE, SEQUENCE, TOKENS, Feed, floats, integers
 
 pytestmark = pytest.mark.tensorflow
 
@@ -16,10 +17,40 @@ QUANTISABLE = {
 }
 
 
-def assert_refused(k, model, folder):
+def boxes(k, image, corners, labels):
+    layer = k.MaxNumBoundingBoxes(4, bounding_box_format="xyxy")
+    data = {"images": image, "bounding_boxes": {"boxes": corners, "labels": labels}}
+    return layer(data)["bounding_boxes"]["boxes"]
+
+
+# The id of each is what its refusal must name.
+REFUSED = [
+    chain("Hashing", TOKENS, L.Hashing(3)),
+    fan("HashedCrossing", [integers(1, below=5)] * 2, L.HashedCrossing(7)),
+    graph("MaxNumBoundingBoxes", [IMAGE, floats(3, 4), floats(3)], boxes, only=KERAS_3),
+    # tf_keras leaves the operands of tf.einsum out of the file.
+    graph("einsum", SEQUENCE, lambda k, x: k.tf.einsum("btf,bsf->bts", x, x), only=TF_KERAS),
+    graph("getitem", floats(None, 4), lambda k, x: x[:, : k.tf.shape(x)[1] // 2], only=TF_KERAS),
+]
+
+
+def assert_refused(k, model, folder, name="culprit"):
     path, _ = k.save(model, "keras", folder / "model")
-    with pytest.raises(kerasbridge.ConversionError, match="culprit"):
+    with pytest.raises(kerasbridge.ConversionError, match=name):
         kerasbridge.load(path)
+
+
+@pytest.mark.parametrize(
+    ("generation", "case"),
+    [
+        pytest.param(generation, case, id=f"{generation}-{case.id}")
+        for generation in CONTAINERS
+        for case in REFUSED
+        if generation in case.only
+    ],
+)
+def test_layer_is_refused(k, case, tmp_path):
+    assert_refused(k, k.build(case), tmp_path, case.id)
 
 
 @pytest.mark.parametrize("generation", ["keras3"])

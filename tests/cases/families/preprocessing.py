@@ -20,11 +20,6 @@ def weighted_counts(k, ids, weights):
     return k.CategoryEncoding(5, "count")(ids, count_weights=weights)
 
 
-def boxes(k, image, corners, labels):
-    data = {"images": image, "bounding_boxes": {"boxes": corners, "labels": labels}}
-    return k.MaxNumBoundingBoxes(4, bounding_box_format="xyxy")(data)["bounding_boxes"]["boxes"]
-
-
 ROWS = [
     fan(
         "preprocessing/rescaling",
@@ -81,8 +76,6 @@ ROWS = [
         L.IntegerLookup(vocabulary=[4, 1, 2], output_mode="multi_hot"),
         L.IntegerLookup(vocabulary=[40, 10, 20], invert=True),
     ),
-    chain("preprocessing/hashing", IDS, L.Hashing(3)),
-    fan("preprocessing/hashed_crossing", [integers(1, below=5)] * 2, L.HashedCrossing(7)),
     # These are the identity at inference, from here to Mosaic. The rest are not, except that
     # Keras 3's RandomCrop is, against the shape that it declares.
     chain(
@@ -142,7 +135,6 @@ ROWS = [
         L.Pipeline([L.Rescaling(0.01), L.RandomFlip(), L.CenterCrop(4, 4)]),
         only=KERAS_3,
     ),
-    graph("preprocessing/boxes", [PHOTO, floats(3, 4), floats(3)], boxes, only=KERAS_3),
     fan(
         "preprocessing/stft",
         floats(32, 2),

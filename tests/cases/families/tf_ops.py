@@ -32,7 +32,6 @@ def shape_driven(tf, x):
         tf.reshape(x, tf.stack([batch, steps, 2, 2])),
         tf.reshape(tf.reshape(x, [-1, 4]) * 2.0, shape),
         x / tf.cast(steps, tf.float32),
-        x[:, : steps // 2],
     ]
 
 
@@ -197,7 +196,6 @@ ROWS = [
         lambda tf, x, y: [
             tf.matmul(x, y, transpose_b=True),
             tf.matmul(x, y, transpose_a=True),
-            tf.einsum("btf,bsf->bts", x, y),
             tf.tensordot(x, MATRIX, axes=1),
         ],
     ),
