@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.gates import reorder
-from kerasbridge.spec import LayerSpec
+from kerasbridge.spec import LayerSpec, ModelSpec
 
 _KINDS = {"TimeDistributedDense": "Dense", "Deconvolution2D": "Conv2DTranspose"}
 _KEYS = {
@@ -43,6 +43,18 @@ def modernise_config(layer: LayerSpec) -> None:
         config["padding"] = _padding(config["padding"], int(layer.kind[-2]))
     if layer.kind in ("LSTM", "GRU", "ConvLSTM2D"):
         config["per_gate"] = config.get("consume_less") != "gpu"
+
+
+def share_dim_ordering(model: ModelSpec) -> None:
+    """Padding, cropping and upsampling record no ordering, so they take the other layers'."""
+    layers = list(model.walk())
+    known = {layer.config["data_format"] for layer in layers if "data_format" in layer.config}
+    for layer in layers:
+        if re.fullmatch("(ZeroPadding|Cropping|UpSampling)[23]D", layer.kind):
+            if len(known) == 1:
+                layer.config.setdefault("data_format", *known)
+            elif "data_format" not in layer.config:
+                layer.problem = "it records no dim_ordering, and the other layers do not tell"
 
 
 def _padding(padding: Any, rank: int) -> Any:

@@ -1,6 +1,7 @@
-"""Which Keras wrote a file, and what that release computed where releases differ."""
+"""Which release of Keras wrote a file, or which ones may have."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -13,6 +14,10 @@ Family = Literal["keras1", "keras2", "tfkeras", "keras3"]
 class Release(NamedTuple):
     family: Family
     version: tuple[int, ...]
+
+    def __str__(self) -> str:
+        """What to pass as --keras-version."""
+        return f"1.{self.version[3]}" if self.version[3:] else "{}.{}".format(*self.version)
 
     def since(self, family: Family, *version: int) -> bool:
         return self.family == family and self.version >= version
@@ -50,133 +55,65 @@ def parse_release(text: str) -> Release:
     return Release("keras1" if version[0] == 1 else "keras3", version)
 
 
-# For a file with no version: one release from each span of equal `Rules`, oldest first.
+# For a file with no version: one release from each span of equal rules, oldest first.
 _POSSIBLE = {
     1: "1.0.3 1.0.7 1.2.2",
     2: "2.1.2 2.1.6 2.2.2 2.2.4 2.3.1 2.1.6-tf 2.2.4-tf 2.4.0 2.10.0 2.15.0",
     3: "3.0.5 3.3.3 3.4.1 3.6.0 3.7.0 3.8.0 3.10.0 3.15.1 3.16.0",
 }
 _KERAS1_KEYS = {"init", "inner_init", "nb_filter", "border_mode", "input_dtype"}
+# TensorFlow 1.13 to 2.1 all call their Keras 2.2.4-tf. A fourth number tells the first apart.
+TENSORFLOW_1_13, TENSORFLOW_1_15 = (Release("tfkeras", (2, 2, 4, minor)) for minor in (13, 15))
+_BY_TENSORFLOW = {"1.13": TENSORFLOW_1_13, "1.14": TENSORFLOW_1_15, "1.15": TENSORFLOW_1_15}
 
 
 def identify(raw: RawModel, stated: str | None) -> Writer:
-    version = raw.keras_version or stated
-    if raw.keras_version and stated:
-        recorded, given = parse_release(raw.keras_version), parse_release(stated)
-        if recorded.version[:2] != given.version[:2]:
-            raise ConversionError(
-                f"the file records Keras {raw.keras_version}, but --keras-version says {stated}; "
-                "leave the option out"
-            )
-    texts = [version] if version else _POSSIBLE[_major_version(raw.config)].split()
-    releases = tuple(map(parse_release, texts))
+    releases = _releases(raw, stated)
     backend = raw.backend or "tensorflow"
     if releases[-1].family == "keras1" and not raw.backend and raw.weights:
         # Keras 1 records no backend, but only TensorFlow ends its variables' names like this.
         names = [array.name for group in raw.weights.groups.values() for array in group]
         backend = "tensorflow" if any(name.endswith(":0") for name in names) else "theano"
-    return Writer(releases, version, backend)
+    return Writer(tuple(releases), raw.keras_version or stated, backend)
 
 
-def _major_version(config: Any) -> int:
-    keys, pending = set[str](), [config]
+def _releases(raw: RawModel, stated: str | None) -> list[Release]:
+    given = stated and (_BY_TENSORFLOW.get(stated[:4]) or parse_release(stated))
+    recorded = raw.keras_version and parse_release(raw.keras_version)
+    if given and recorded and given.version[:2] != recorded.version[:2]:
+        raise ConversionError(
+            f"the file records Keras {raw.keras_version}, but --keras-version says {stated}; "
+            "leave the option out"
+        )
+    if given and (not recorded or given in _BY_TENSORFLOW.values()):
+        return [given]
+    if not recorded:
+        return list(map(parse_release, _POSSIBLE[_major_version(raw.config)].split()))
+    if recorded != Release("tfkeras", (2, 2, 4)):
+        return [recorded]
+    entries = list(_dictionaries(raw.config))
+    classes = {str(entry.get("class_name")) for entry in entries}
+    if "BatchNormalizationV1" in classes:
+        return [TENSORFLOW_1_13]
+    later = classes & {"BatchNormalization", "TensorFlowOpLayer"} or any(
+        "ragged" in entry or entry.keys() == {"seed"} for entry in entries
+    )
+    return [TENSORFLOW_1_15] if later else [TENSORFLOW_1_13, TENSORFLOW_1_15]
+
+
+def _dictionaries(config: Any) -> Iterator[dict[str, Any]]:
+    pending = [config]
     while pending:
         value = pending.pop()
         if isinstance(value, dict):
-            keys.update(value)
+            yield value
             pending.extend(value.values())
         elif isinstance(value, list):
             pending.extend(value)
+
+
+def _major_version(config: Any) -> int:
+    keys = set[str]().union(*_dictionaries(config))
     if "batch_shape" in keys or ("module" in keys and "registered_name" in keys):
         return 2 if "batch_input_shape" in keys else 3
     return 1 if keys & _KERAS1_KEYS and "kernel_initializer" not in keys else 2
-
-
-@dataclass(frozen=True)
-class Rules:
-    """Every behaviour that depends on the writer. Lowerings read these, and never a version."""
-
-    hard_sigmoid_slope: float
-    theano_padding: bool  # `same` shifts windows to the left
-    half_pixel_upsampling: bool
-    batch_norm_divisor: Literal["sqrt(s + e)", "sqrt(s) + e", "s + e"]  # of the stored statistic
-    # Masks
-    mask_survives_recurrence: bool
-    mask_applies_with_initial_state: bool
-    masked_step_shows_state: bool  # before any real step, the output is `h` and not zero
-    bidirectional_zeroes_masked: bool
-    merged_mask: Literal["all", "any"]
-    merge_skips_masked: bool  # in Multiply, Maximum and Minimum
-    multiply_zeroes_masked: bool
-    preprocessing_keeps_mask: bool
-    time_distributed_masks_inner: bool  # the wrapped layer can start a mask of its own
-    time_distributed_passes_mask: bool
-    group_norm_takes_mask: bool
-    softmax_takes_mask: bool
-    softmax_zeroes_masked: bool
-    attention_takes_masks: bool  # MultiHeadAttention
-    attention_consumes_masks: bool  # and removes them from its inputs, for later layers too
-    attention_zeroes_masked: bool  # Attention and AdditiveAttention
-    # Other
-    stacked_states_reversed: bool
-    state_overrides_initial_state: bool  # in a stateful layer
-    bidirectional_can_be_stateful: bool
-    random_crop_resizes: bool  # at inference
-    dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
-    # Below these squared lengths, a vector is no longer scaled up to 1.
-    l2_epsilon: float
-    unit_norm_epsilon: float
-
-
-class Watched:
-    """Rules that remember which of them were consulted."""
-
-    def __init__(self, rules: Rules) -> None:
-        self._rules, self._consulted = rules, set[str]()
-
-    def __getattr__(self, name: str) -> Any:
-        self._consulted.add(name)
-        return getattr(self._rules, name)
-
-    def differs(self, other: Rules) -> bool:
-        return any(getattr(self._rules, name) != getattr(other, name) for name in self._consulted)
-
-
-def rules_of(release: Release, backend: str) -> Rules:
-    since, before = release.since, release.before
-    keras3, tfkeras, theano = since("keras3"), since("tfkeras"), backend == "theano"
-    early_tfkeras = before("tfkeras", 2, 2)
-    return Rules(
-        hard_sigmoid_slope=1 / 6 if keras3 else 0.2,
-        theano_padding=theano,
-        half_pixel_upsampling=keras3 or since("tfkeras", 2, 3),
-        batch_norm_divisor="s + e"
-        if before("keras1", 1, 0, 7 if theano else 6)
-        else "sqrt(s) + e"
-        if theano and before("keras1", 1, 0, 8)
-        else "sqrt(s + e)",
-        mask_survives_recurrence=not since("keras3", 3, 16),
-        mask_applies_with_initial_state=not keras3,
-        masked_step_shows_state=not theano
-        and (since("keras1") or before("keras2", 2, 2, 5) or early_tfkeras),
-        bidirectional_zeroes_masked=keras3 or (tfkeras and not early_tfkeras),
-        merged_mask="any" if since("keras3", 3, 4) else "all",
-        merge_skips_masked=since("keras3", 3, 4),
-        multiply_zeroes_masked=since("keras3", 3, 6),
-        preprocessing_keeps_mask=keras3,
-        time_distributed_masks_inner=tfkeras or since("keras2", 2, 2, 1),
-        time_distributed_passes_mask=keras3 or tfkeras or since("keras2", 2, 2, 1),
-        group_norm_takes_mask=since("tfkeras", 2, 13),
-        softmax_takes_mask=keras3 or since("tfkeras", 2, 4),
-        softmax_zeroes_masked=since("keras3", 3, 10),
-        attention_takes_masks=keras3 or since("tfkeras", 2, 10),
-        attention_consumes_masks=since("keras3", 3, 8),
-        attention_zeroes_masked=since("keras3", 3, 16),
-        stacked_states_reversed=before("keras2", 2, 2, 3) or early_tfkeras,
-        state_overrides_initial_state=tfkeras and not early_tfkeras,
-        bidirectional_can_be_stateful=not since("keras2", 2, 1, 3),
-        random_crop_resizes=not keras3,
-        dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
-        unit_norm_epsilon=1e-24 if keras3 else 1e-12,
-        l2_epsilon=1e-14 if keras3 else 1e-7 if theano else 1e-12,
-    )

@@ -58,7 +58,8 @@ def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
         case "ReversibleEmbedding":
             return _slots("embeddings" if has("tie_weights") else "embeddings reverse_embeddings")
         case "BatchNormalization":
-            renorm = _slots("renorm_0 renorm_1 renorm_2" if has("renorm") else "", False)
+            count = bool(has("renorm")) * (4 if layer.source_kind.endswith("V1") else 3)
+            renorm = [Slot(f"renorm_{n}", False) for n in range(count)]
             return affine + _slots("moving_mean moving_variance", False) + renorm
         case "LayerNormalization" if has("rms_scaling"):
             return _slots("gamma")

@@ -35,6 +35,8 @@ def parse_model(entry: dict[str, Any], writer: Writer) -> ModelSpec:
             "that the file does not record. Rebuild it as a Functional model and save that, or "
             "describe it in a .py architecture and pass this file as --weights."
         )
+    if writer.family == "keras1":
+        keras1.share_dim_ordering(root.model)
     return root.model
 
 
@@ -152,6 +154,10 @@ def _functional(config: dict[str, Any], writer: Writer) -> ModelSpec:
     keys = sorted(inputs) if keyed else None
     model = ModelSpec(list(layers.values()), leaves(inputs), leaves(outputs), keys)
     _renumber(model, layers, writer)
+    # In Keras 1, a layer that returns its input unchanged can stand in for that input.
+    for position, ref in enumerate(model.inputs):
+        if layers[ref.layer].calls:
+            model.inputs[position] = layers[ref.layer].calls[ref.call].args[0]
     return model
 
 

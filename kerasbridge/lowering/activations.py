@@ -113,7 +113,7 @@ def general_relu(slope: float, top: float | None, threshold: float) -> Any:
 _SIMPLE_LAYERS: dict[str, Callable[[Layer], Any]] = {
     "Activation": lambda layer: resolve(layer, "activation"),
     "ReLU": _relu,
-    "ELU": lambda layer: Activation("elu", layer.get("alpha")),
+    "ELU": lambda layer: Activation("elu", layer.get("alpha", 1.0)),
     "LeakyReLU": lambda layer: Activation(
         "leaky_relu", layer.get("alpha", layer.get("negative_slope", 0.3))
     ),
@@ -168,6 +168,9 @@ def s_shaped_relu(layer: Layer) -> Any:
         layer.constant(_per_element(layer, n), n) for n in names
     )
     shifted, width = layer.x - left, np.abs(width)
-    middle = np.minimum(np.maximum(shifted, 0), width)
-    tails = left_slope * np.minimum(shifted, 0) + right_slope * np.maximum(shifted - width, 0)
-    return left + middle + tails
+    rising, falling = np.maximum(shifted, 0), left_slope * np.minimum(shifted, 0)
+    if layer.rules.theano:
+        middle = np.minimum(rising + falling, width)
+    else:
+        middle = np.minimum(rising, width) + falling
+    return left + middle + right_slope * np.maximum(shifted - width, 0)

@@ -7,6 +7,7 @@ import numpy as np
 from kerasbridge.lowering import activations
 from kerasbridge.lowering.layer import Layer
 from kerasbridge.lowering.registry import lowers
+from kerasbridge.spec import map_leaves
 from kerasbridge.tracing import Tensor, apply
 from kerasbridge.tracing.products import spell_out
 from reference_engine.activations import LINEAR, SIGMOID, Activation
@@ -150,6 +151,4 @@ def activity_regularization(layer: Layer) -> Tensor:
 
 @lowers("Identity")
 def identity(layer: Layer) -> Any:
-    if isinstance(layer.args[0], Tensor) and not layer.rules.preprocessing_keeps_mask:
-        return layer.input.with_mask(None)
-    return layer.args[0]
+    return map_leaves(lambda x: x.with_mask(x.mask), layer.args[0])

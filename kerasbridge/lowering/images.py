@@ -24,10 +24,21 @@ def augmentation(layer: Layer) -> Tensor:
     return layer.x.with_mask(None)
 
 
-def resize(x: Any, size: Any, method: Any = "bilinear", antialias: bool = False) -> Any:
+def resize(
+    x: Any, size: Any, method: Any = "bilinear", antialias: bool = False, half_pixel: bool = True
+) -> Any:
     x = x.astype(float)
     for axis, length in zip((x.ndim - 3, x.ndim - 2), size, strict=True):
-        x = apply(Resize(axis, size=int(length), method=method, antialias=bool(antialias)), x)
+        x = apply(
+            Resize(
+                axis,
+                size=int(length),
+                method=method,
+                antialias=bool(antialias),
+                half_pixel=half_pixel,
+            ),
+            x,
+        )
     return x
 
 
@@ -76,9 +87,10 @@ def center_crop(layer: Layer, x: Any) -> Any:
 def random_crop(layer: Layer, x: Any) -> Any:
     layer.require_deterministic()
     size = _target(layer)
-    if layer.rules.random_crop_resizes:
-        return resize(_crop_centre(x, _with_aspect(x, size)), size)
-    return x.with_mask(None)
+    if layer.rules.random_crop == "random":
+        raise Blocker("Keras 3.6 and 3.7 crop at random even at inference")
+    resizes = layer.rules.random_crop == "resize"
+    return resize(_crop_centre(x, _with_aspect(x, size)), size) if resizes else x
 
 
 @lowers("AutoContrast")

@@ -63,9 +63,17 @@ def _implied(model: ModelSpec) -> list[Any]:
     raise ConversionError("it records no input shape; call model.build(shape) and save it again")
 
 
+def input_dtypes(model: ModelSpec) -> list[str]:
+    layers = {layer.name: layer for layer in model.layers}
+    return [_dtype(layers[ref.layer]) for ref in model.inputs]
+
+
+def _dtype(source: LayerSpec) -> str:
+    return str(source.config.get("input_dtype") or source.config.get("dtype") or "float32")
+
+
 def _kind(source: LayerSpec) -> Kind:
-    config = source.config
-    dtype = str(config.get("input_dtype") or config.get("dtype"))
+    config, dtype = source.config, _dtype(source)
     if config.get("ragged") or "string" in dtype or "complex" in dtype:
         what = "ragged" if config.get("ragged") else f"of type {dtype:.20}"
         raise ConversionError(f"input {source.name!r} is {what}, not a dense array of numbers")

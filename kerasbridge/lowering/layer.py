@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from kerasbridge.dialects.releases import Rules
+from kerasbridge.dialects.rules import Rules
 from kerasbridge.spec import LayerSpec, leaves
 from kerasbridge.tracing import Builder, Tensor, Traced, lift
 from reference_engine.ops.base import Precision

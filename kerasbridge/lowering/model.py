@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.dialects.releases import Release, Watched, Writer, rules_of
+from kerasbridge.dialects.releases import Release, Writer
+from kerasbridge.dialects.rules import Watched, rules_of
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.lowering import custom
-from kerasbridge.lowering.inputs import candidate_inputs
+from kerasbridge.lowering.inputs import candidate_inputs, input_dtypes
 from kerasbridge.lowering.walk import Walk
 from kerasbridge.spec import ModelSpec, leaves
 from kerasbridge.tracing import Tensor, TraceError, lift
@@ -53,9 +54,10 @@ def lower(
     try:
         with np.errstate(all="ignore"):
             newest = _lower_as(writer.releases[-1], model, writer, custom_layers, dtype)
-            for release in writer.releases[:-1] if newest.graph else ():
+            for release in writer.releases[-2::-1] if newest.graph else ():
                 if newest.walk.rules.differs(rules_of(release, writer.backend)):
-                    _require_same(newest, _lower_as(release, model, writer, custom_layers, dtype))
+                    other = _lower_as(release, model, writer, custom_layers, dtype)
+                    _require_same(newest, other, release)
     except (TraceError, *MALFORMED) as error:
         cause = error if isinstance(error, EngineError) else repr(error)
         raise ConversionError(f"its architecture is malformed: {cause!s:.300}") from error
@@ -100,6 +102,7 @@ def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> G
     calls = tuple(_surviving(call, values) for call in walk.calls)
     metadata: dict[str, Any] = {
         "writer": str(walk.writer),
+        "input_dtypes": input_dtypes(walk.model),
         "output_masks": masks,
         "frozen_layers": sorted(walk.frozen),
     }
@@ -115,19 +118,19 @@ def _surviving(call: LayerCall, values: set[str]) -> LayerCall:
     )
 
 
-def _require_same(ours: Lowered, theirs: Lowered) -> None:
-    mine, other = _computation(ours.graph), _computation(theirs.graph)
+def _require_same(ours: Lowered, theirs: Lowered, release: Release) -> None:
+    mine, other = computation(ours.graph), computation(theirs.graph)
     if mine != other:
         differing = (a for a, b in zip(mine, other, strict=False) if a != b)
         layer = next(differing, mine[-1] if mine else [""])[0]
+        newest = ours.walk.writer.releases[-1]
         raise ConversionError(
-            f"it records no Keras version, and what layer {layer!r} computes depends on it.\n"
-            "Pass the version that saved it, such as --keras-version "
-            + ".".join(map(str, ours.walk.writer.releases[-2].version[:2]))
+            f"what layer {layer!r} computes depends on the version that saved it, which the file "
+            f"does not tell.\nPass it, such as --keras-version {release} or --keras-version {newest}."
         )
 
 
-def _computation(graph: Graph | None) -> list[tuple[Any, ...]]:
+def computation(graph: Graph | None) -> list[tuple[Any, ...]]:
     """What the outputs are computed by, with numbers in place of the values' names."""
     if graph is None:
         return []

@@ -115,7 +115,7 @@ def unit_normalization(layer: Layer) -> Any:
     return unit_length(layer.x, _axes(layer), layer.rules.unit_norm_epsilon)
 
 
-@lowers("Normalization")
+@lowers("Normalization", keeps_mask=True)
 def normalization(layer: Layer) -> Tensor:
     x, axes = layer.x, _axes(layer, ())
     layer.skip_weights("count")
@@ -132,5 +132,4 @@ def normalization(layer: Layer) -> Tensor:
         statistics.append(np.expand_dims(values, [a for a in range(x.ndim) if a not in axes]))
     mean = layer.constant(statistics[0], "mean")
     deviation = layer.constant(np.maximum(np.sqrt(statistics[1]), 1e-7), "deviation")
-    y = x * deviation + mean if layer.get("invert", False) else (x - mean) / deviation
-    return y.with_mask(layer.input.mask if layer.rules.preprocessing_keeps_mask else None)
+    return x * deviation + mean if layer.get("invert", False) else (x - mean) / deviation

@@ -23,7 +23,7 @@ def pooling(layer: Layer, x: Tensor) -> Tensor:
     rank = rank_of(layer)
     size = layer.sizes("pool_size", rank)
     padding: Any = {"valid": ((0, 0),) * rank, "same": "same"}[layer.get("padding")]
-    if padding == "same" and layer.rules.theano_padding:
+    if padding == "same" and layer.rules.theano:
         padding = tuple((n - 2, 1) if n > 2 and n % 2 else (n - 1, 0) for n in size)
     window = Window(size, layer.sizes("strides", rank, size), (1,) * rank, padding)
     return apply(Pool(**window._asdict(), function=_function(layer)), x)

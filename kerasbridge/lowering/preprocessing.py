@@ -12,12 +12,12 @@ from reference_engine.errors import ShapeError
 MAX_CATEGORIES = 1 << 24
 
 
-@lowers("Rescaling")
+@lowers("Rescaling", keeps_mask=True)
 def rescaling(layer: Layer) -> Tensor:
     y = layer.x * layer.constant(layer.get("scale"), "scale")
     if np.any(offset := layer.get("offset", 0)):
         y = y + layer.constant(offset, "offset")
-    return y.with_mask(layer.input.mask if layer.rules.preprocessing_keeps_mask else None)
+    return y
 
 
 def counting(count: int) -> np.ndarray:
@@ -62,6 +62,7 @@ def discretization(layer: Layer) -> Any:
 @lowers("IntegerLookup")
 def integer_lookup(layer: Layer) -> Any:
     layer.ignore("vocabulary_dtype vocabulary_size has_input_vocabulary salt")
+    layer.ignore("sparse pad_to_max_tokens max_tokens")
     if layer.get("vocabulary", None) is None:
         raise Blocker("its vocabulary was adapted, and is not in the config; pass it as a list")
     mode, spares = layer.get("output_mode"), layer.get("num_oov_indices")
@@ -81,7 +82,6 @@ def integer_lookup(layer: Layer) -> Any:
     if mask is not None:
         index = np.where(ids == mask, 0 if mode == "int" else -1, index)
     depth = layer.get("max_tokens", 0) if layer.get("pad_to_max_tokens", False) else len(table)
-    layer.ignore("max_tokens")
     if mode != "tf_idf":
         return _encode(layer, index, depth, mode)
     weights = np.array(layer.get("idf_weights"))

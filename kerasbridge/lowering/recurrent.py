@@ -58,13 +58,13 @@ def _cell(layer: Layer) -> Recurrent:
         weights["bias"] = bias_of(layer, width)[None]
     if op is GRU and "reset_after" not in layer.spec.config:
         layer.note("no reset_after key, which means False")
-    if size and layer.rules.theano_padding:
+    if size and layer.rules.theano:
         _centre_even_kernels(options, weights)
     return op(kernel.shape[-2], units, **options, **layer.holding(**weights))
 
 
 def _centre_even_kernels(options: dict[str, Any], weights: dict[str, np.ndarray]) -> None:
-    """Theano pads the state on the other side. A tap of zeros makes a kernel odd, and so centred."""
+    """Theano pads the state on the other side. One more tap, of zeros, centres a kernel."""
     added = [1 - n % 2 for n in options["size"]]
     for name in ("kernel", "recurrent_kernel"):
         weights[name] = np.pad(weights[name], [(0, n) for n in [*added, 0, 0]])
@@ -172,6 +172,13 @@ _MERGES: dict[str | None, Any] = {
 }
 
 
+def _zeroes_masked(inner: Layer, sequences: bool) -> bool:
+    """Bidirectional overrides its layers' `zero_output_for_mask`, in ways that have changed."""
+    if sequences:
+        return inner.rules.bidirectional_zeroes_masked
+    return inner.get("zero_output_for_mask", False) and inner.rules.bidirectional_zeroes_last
+
+
 @lowers("Bidirectional")
 def bidirectional(layer: Layer) -> Any:
     x, mask, initial = _feed(layer)
@@ -180,7 +187,7 @@ def bidirectional(layer: Layer) -> Any:
     for role, half in zip(("forward", "backward"), halves, strict=True):
         inner = layer.inner(layer.spec.inner[f"{role}_layer"])
         sequences = bool(inner.get("return_sequences"))
-        zero_masked = sequences and layer.rules.bidirectional_zeroes_masked
+        zero_masked = mask is not None and _zeroes_masked(inner, sequences)
         y, final = _scan(inner, Feed(x, mask, half), zero_masked, role)
         # Keras flips the backward layer's sequence, even if that is the one that ran forwards.
         if sequences and bool(inner.get("go_backwards", False)) != (role == "backward"):

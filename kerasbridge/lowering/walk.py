@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
-from kerasbridge.dialects.releases import Watched, Writer
+from kerasbridge.dialects.releases import Writer
+from kerasbridge.dialects.rules import Watched
 from kerasbridge.dialects.topology import parse_layer
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.lowering import custom
@@ -153,11 +154,15 @@ class Walk:
         self._budget -= 1
         if self._budget < 0:
             raise ConversionError(f"it calls layers more than {MAX_CALLS:,} times")
-        training = layer.kwargs.get("training")
-        layer.training = layer.training if training is None else training is not False
+        if (training := layer.kwargs.get("training")) is not None:
+            layer.training = training is not False and not self.rules.predict_overrides_training
         self._stack.append(layer)
         try:
-            return self._dispatch(layer)
+            y = self._dispatch(layer)
+            masked = any(getattr(part, "mask", None) is not None for part in leaves(y))
+            return (
+                map_leaves(unmasked, y) if masked and layer.kind in self.rules.mask_droppers else y
+            )
         finally:
             self._stack.pop()
 
@@ -184,7 +189,7 @@ class Walk:
         if entry.keeps_mask:
             mask = layer.mask_of(layer.input)
             y = y if y.mask is mask else y.with_mask(mask)
-        elif spec.kind != "Identity" and any(y is x for x in leaves(layer.args)):
+        elif any(y is x for x in leaves(layer.args)):
             y = map_leaves(unmasked, y)  # there was nothing to compute, but Keras drops the mask
         layer.finish()
         return y

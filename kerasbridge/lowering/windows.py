@@ -59,9 +59,7 @@ def convolution_window(layer: Layer) -> Window:
         "valid": tuple((0, 0) for _ in reach),
         "causal": tuple((n, 0) for n in reach),
         "full": tuple((n, n) for n in reach),
-        "same": tuple((n - n // 2, n // 2) for n in reach)
-        if layer.rules.theano_padding
-        else "same",
+        "same": tuple((n - n // 2, n // 2) for n in reach) if layer.rules.theano else "same",
     }
     return window._replace(padding=padding[mode])
 
@@ -120,7 +118,7 @@ def depthwise(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
 @_with_activation
 def separable(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
     window, filters = convolution_window(layer), layer.get("filters")
-    if layer.rules.theano_padding and layer.get("padding") == "same":  # even kernels grow the size
+    if layer.rules.theano and layer.get("padding") == "same":  # even kernels grow the size
         window = window._replace(padding=tuple((span // 2, span // 2) for span in window.spans))
     kernel, groups = _depthwise_kernel(layer, "depthwise_kernel", window)
     x = convolve(layer, x, window, kernel, groups=groups, role="depthwise")
@@ -144,7 +142,7 @@ def transposed(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
         # The output has `(n - 1) * stride + span - surplus` positions.
         if surplus is None:
             surplus = span - stride if same else min(span - stride, 0)
-        before = (span // 2 if layer.rules.theano_padding else max(surplus, 0) // 2) if same else 0
+        before = (span // 2 if layer.rules.theano else max(surplus, 0) // 2) if same else 0
         crop.append((before, surplus - before))
     op = ConvTranspose(
         size=window.size,

@@ -10,7 +10,7 @@ from kerasbridge.lowering.normalization import unit_length
 from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
 from kerasbridge.lowering.preprocessing import one_hot
-from kerasbridge.spec import ShapeOf, leaves
+from kerasbridge.spec import ShapeOf
 from kerasbridge.tracing.movement import take
 
 
@@ -74,7 +74,10 @@ def _space_to_depth(x: Any, block_size: int, data_format: str = "NHWC") -> Any:
 
 
 def _einsum(*operands: Any, equation: str | None = None) -> Any:
-    return np.einsum(equation or operands[0], *map(value, leaves(operands[not equation :])))
+    terms = operands if equation else operands[1:]
+    return np.einsum(
+        equation or operands[0], *map(value, terms[0] if isinstance(terms[0], list) else terms)
+    )
 
 
 _ALIASES = {

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.dialects.binding import snake_case
+from kerasbridge.lowering.images import resize
+from kerasbridge.lowering.layer import Blocker
 from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes
 from kerasbridge.lowering.operators.tf_functions import FUNCTIONS
@@ -63,8 +65,19 @@ def _select(condition: Any, a: Any, b: Any) -> Any:
     return np.where(np.expand_dims(condition, tuple(range(condition.ndim, np.ndim(a)))), a, b)
 
 
+def _resize(method: str) -> Function:
+    def call(
+        x: Any, size: Any, align_corners: bool = False, half_pixel_centers: bool = False
+    ) -> Any:
+        if align_corners:
+            raise Blocker("it resizes with align_corners, which is not supported")
+        return resize(x, size, method, half_pixel=half_pixel_centers)
+
+    return call
+
+
 _SAME_NAME = """Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Floor Ceil Round Sin Cos
-Tan Tanh Asin Acos Atan Atan2 Erf Sigmoid Softplus Softsign Add Pow Maximum Minimum Equal NotEqual
+Tan Sinh Cosh Tanh Asin Acos Atan Atan2 Erf Sigmoid Softplus Softsign Add Pow Maximum Minimum Equal NotEqual
 Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
 SquaredDifference StopGradient"""
 _OTHER_NAME = {
@@ -82,6 +95,11 @@ _OTHER_NAME = {
     "ClipByValue": "clip_by_value",
     "LeakyRelu": "nn.leaky_relu",
     "MatMul": "linalg.matmul",
+    "IsInf": "isinf",
+    "IsFinite": "isfinite",
+    "MirrorPad": "pad",
+    "DepthToSpace": "nn.depth_to_space",
+    "SpaceToDepth": "nn.space_to_depth",
     "ReverseV2": "reverse",
     "ArgMax": "argmax",
     "ArgMin": "argmin",
@@ -99,10 +117,12 @@ KERNELS: dict[str, Function] = {
         name: FUNCTIONS[snake_case(name)]
         for name in "Reshape ExpandDims Transpose Tile Slice Pad Cumsum Shape Range Fill".split()
     },
-    **{name: FUNCTIONS[snake_case(name)] for name in "ZerosLike OnesLike BroadcastTo".split()},
+    **{name: FUNCTIONS[snake_case(name)] for name in "ZerosLike OnesLike BroadcastTo Roll".split()},
     "AddN": lambda *terms: reduce(np.add, terms),
     "BiasAdd": lambda x, bias, data_format="NHWC": FUNCTIONS["nn.bias_add"](x, bias, data_format),
     "Cast": lambda x, DstT: common.cast(x, DstT),
+    "ResizeBilinear": _resize("bilinear"),
+    "ResizeNearestNeighbor": _resize("nearest"),
     "Select": _select,
     "BatchMatMul": _batch_matmul,
     "BatchMatMulV2": _batch_matmul,

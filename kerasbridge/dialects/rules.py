@@ -1,0 +1,109 @@
+"""What each release of Keras computed, wherever releases differ."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from kerasbridge.dialects.releases import Release
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Every behaviour that depends on the writer. Lowerings read these, and never a version."""
+
+    hard_sigmoid_slope: float
+    theano: bool  # `same` shifts windows to the left, and a clipped ReLU clips its slope too
+    half_pixel_upsampling: bool
+    batch_norm_divisor: Literal["sqrt(s + e)", "sqrt(s) + e", "s + e"]  # of the stored statistic
+    # Masks
+    mask_survives_recurrence: bool
+    mask_applies_with_initial_state: bool
+    masked_step_shows_state: bool  # before any real step, the output is `h` and not zero
+    bidirectional_zeroes_masked: bool
+    bidirectional_zeroes_last: bool  # also where it returns only the last step
+    merged_mask: Literal["all", "any"]
+    merge_skips_masked: bool  # in Multiply, Maximum and Minimum
+    multiply_zeroes_masked: bool
+    mask_droppers: frozenset[str]  # classes that pass a mask on in other releases only
+    time_distributed_masks_inner: bool  # the wrapped layer can start a mask of its own
+    time_distributed_passes_mask: bool
+    group_norm_takes_mask: bool
+    softmax_takes_mask: bool
+    softmax_zeroes_masked: bool
+    attention_takes_masks: bool  # MultiHeadAttention
+    attention_consumes_masks: bool  # and removes them from its inputs, for later layers too
+    attention_zeroes_masked: bool  # Attention and AdditiveAttention
+    # Other
+    stacked_states_reversed: bool
+    state_overrides_initial_state: bool  # in a stateful layer
+    bidirectional_can_be_stateful: bool
+    predict_overrides_training: bool  # so a call's `training=True` has no effect
+    random_crop: Literal["resize", "identity", "random"]  # at inference
+    dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
+    # Below these squared lengths, a vector is no longer scaled up to 1.
+    l2_epsilon: float
+    unit_norm_epsilon: float
+
+
+class Watched:
+    """Rules that remember which of them were consulted."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._consulted = rules, set[str]()
+
+    def __getattr__(self, name: str) -> Any:
+        self._consulted.add(name)
+        return getattr(self._rules, name)
+
+    def differs(self, other: Rules) -> bool:
+        return any(getattr(self._rules, name) != getattr(other, name) for name in self._consulted)
+
+
+def rules_of(release: Release, backend: str) -> Rules:
+    since, before = release.since, release.before
+    keras3, tfkeras, theano = since("keras3"), since("tfkeras"), backend == "theano"
+    early_tfkeras = before("tfkeras", 2, 2)
+    return Rules(
+        hard_sigmoid_slope=1 / 6 if keras3 else 0.2,
+        theano=theano,
+        half_pixel_upsampling=keras3 or since("tfkeras", 2, 2, 4, 15),
+        batch_norm_divisor="s + e"
+        if before("keras1", 1, 0, 7 if theano else 6)
+        else "sqrt(s) + e"
+        if theano and before("keras1", 1, 0, 8)
+        else "sqrt(s + e)",
+        mask_survives_recurrence=not since("keras3", 3, 16),
+        mask_applies_with_initial_state=not keras3,
+        masked_step_shows_state=not theano
+        and (since("keras1") or before("keras2", 2, 2, 5) or early_tfkeras),
+        bidirectional_zeroes_masked=keras3 or (tfkeras and not early_tfkeras),
+        bidirectional_zeroes_last=before("tfkeras", 2, 2, 4, 15),
+        merged_mask="any" if since("keras3", 3, 4) else "all",
+        merge_skips_masked=since("keras3", 3, 4),
+        multiply_zeroes_masked=since("keras3", 3, 6),
+        mask_droppers=frozenset(
+            ["Identity", "Rescaling", "Normalization"] * (not keras3)
+            + ["ReLU"] * before("tfkeras", 2, 3)
+            + ["BatchNormalization", "ActivityRegularization", "Model"]
+            * before("tfkeras", 2, 2, 4, 15)
+        ),
+        time_distributed_masks_inner=tfkeras or since("keras2", 2, 2),
+        time_distributed_passes_mask=keras3 or tfkeras or since("keras2", 2, 2),
+        group_norm_takes_mask=since("tfkeras", 2, 13),
+        softmax_takes_mask=keras3 or since("tfkeras", 2, 4),
+        softmax_zeroes_masked=since("keras3", 3, 10),
+        attention_takes_masks=keras3 or since("tfkeras", 2, 10),
+        attention_consumes_masks=since("keras3", 3, 8),
+        attention_zeroes_masked=since("keras3", 3, 16),
+        stacked_states_reversed=before("keras2", 2, 2, 3) or early_tfkeras,
+        state_overrides_initial_state=tfkeras and not early_tfkeras,
+        bidirectional_can_be_stateful=not since("keras2", 2, 1, 3),
+        predict_overrides_training=before("keras3", 3, 16),
+        random_crop="identity"
+        if since("keras3", 3, 8)
+        else "random"
+        if since("keras3", 3, 6)
+        else "resize",
+        dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
+        unit_norm_epsilon=1e-24 if keras3 else 1e-12,
+        l2_epsilon=1e-14 if keras3 else 1e-7 if theano else 1e-12,
+    )
