@@ -68,7 +68,7 @@ def by_step(ours: Series, theirs: Series) -> tuple[float, ...]:
 
 def blindness(theirs: Series) -> str | None:
     """Why these values would hide a fault, if they would."""
-    values = np.concatenate([x.ravel() for batch in theirs for x in batch] or [[]])
+    values = np.concatenate([x.ravel() for batch in theirs for x in batch])
     sizes = np.abs(values[np.isfinite(values)].astype(float))
     if not sizes.any():
         return "is all zeros" if sizes.size else "is all NaN or infinite"

@@ -140,7 +140,8 @@ def _saturated_share(values: Array) -> float:
     size = np.abs(values.astype(np.float32))
     if np.nanmax(size, initial=0) > 1:
         return float(np.mean(~np.isfinite(size)))
-    return float(np.mean(~(size < 0.999)) / max(np.mean(~(size < 1e-3)), 1e-9))
+    # Among the values that are not near zero, since a softmax has only one of those.
+    return int(np.sum(~(size < 0.999))) / max(int(np.sum(~(size < 1e-3))), 1)
 
 
 def _draw(graph: Graph, domains: list[_Domain], recipe: _Recipe, seed: int) -> Probe:
@@ -156,7 +157,7 @@ def _draw(graph: Graph, domains: list[_Domain], recipe: _Recipe, seed: int) -> P
         if recipe.padded and domain.is_sequence:
             time_major = graph.inputs[index].shape[1] == BATCH
             rows = x.swapaxes(0, 1) if time_major else x
-            rows[_padding(*rows.shape[:2], index)] = domain.padding
+            rows[_padding(len(rows), rows.shape[1], index)] = domain.padding
         arrays.append(x)
     return Probe(recipe.label, _cast(graph, arrays))
 

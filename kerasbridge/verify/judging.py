@@ -1,6 +1,7 @@
 """From numbers to a status for each layer and output."""
 
 from functools import cached_property
+from math import inf
 
 from kerasbridge.verify.errors import Error, Series, blindness, by_step, measure
 from kerasbridge.verify.record import Record
@@ -64,7 +65,7 @@ class Judge:
         theirs = [batch.outputs for batch in self.record.batches]
         if (count := len(ours[0])) != len(theirs[0]):
             cause = f"there are {count} of them, and Keras has {len(theirs[0])}"
-            return [Row("outputs", "", "differs", 0, None, Error(*[float("inf")] * 2, cause))]
+            return [Row("outputs", "", "differs", 0, None, Error(inf, inf, cause))]
         return [self._output(index, ours, theirs) for index in range(count)]
 
     def _output(self, index: int, all_ours: Series, all_theirs: Series) -> Row:

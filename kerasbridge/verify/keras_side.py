@@ -56,8 +56,7 @@ def run_keras(
 
 
 def require_suitable(reading: Reading, oracle: Oracle) -> None:
-    release = suitability.release_of(oracle.module, oracle.version)
-    if change := suitability.change(reading, release, oracle.backend):
+    if change := suitability.change(reading, suitability.release_of(oracle), oracle.backend):
         raise NotVerified(
             f"{oracle} cannot stand in for {reading.writer}: {change}.\n{suitability.pins(reading)}"
         )

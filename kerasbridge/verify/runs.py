@@ -33,9 +33,10 @@ class LayerRun:
 
     def rerun(self, nodes: Sequence[Node], batch: int) -> list[Array]:
         """What the layer would put out alone, were it made of `nodes`."""
-        values, carried = map(dict, self.starts[batch])
-        _run(nodes, values, carried)  # type: ignore[arg-type]
-        return [values[name] for name in self.names]  # type: ignore[misc]
+        values, carried = self.starts[batch]
+        values = dict(values)
+        _run(nodes, values, dict(carried))
+        return [values[name] for name in self.names]
 
 
 class EngineRun:

@@ -2,11 +2,19 @@
 
 from dataclasses import replace
 
-from kerasbridge.dialects.releases import Release, Writer, parse_release, rules_of
+from kerasbridge.dialects.releases import (
+    TENSORFLOW_1_13,
+    TENSORFLOW_1_15,
+    Release,
+    Writer,
+    parse_release,
+)
+from kerasbridge.dialects.rules import rules_of
 from kerasbridge.errors import ConversionError
 from kerasbridge.lowering import lower
-from kerasbridge.lowering.model import _computation as computation
+from kerasbridge.lowering.model import computation
 from kerasbridge.reading import Reading
+from kerasbridge.verify.record import Oracle
 
 _OLD_STACK = "h5py==2.10.0 numpy==1.18.5 protobuf==3.20.3"
 
@@ -27,9 +35,10 @@ def backends_for(reading: Reading) -> list[str]:
     return ["theano", "tensorflow"] if needs_theano else ["tensorflow", "theano"]
 
 
-def release_of(module: str, version: str) -> Release:
-    release = parse_release(version)
-    return release._replace(family="tfkeras") if "tensorflow" in module else release
+def release_of(oracle: Oracle) -> Release:
+    if oracle.version == "2.2.4-tf":
+        return TENSORFLOW_1_13 if oracle.backend_version.startswith("1.13") else TENSORFLOW_1_15
+    return parse_release(oracle.version)
 
 
 def change(reading: Reading, release: Release, backend: str) -> str | None:
@@ -59,14 +68,15 @@ def change(reading: Reading, release: Release, backend: str) -> str | None:
 def pins(reading: Reading) -> str:
     """How to get a Keras that has the writer's meaning."""
     python, packages = _environment(reading)
+    guess = "" if reading.writer.version else " The file may need an earlier Keras than that."
     return (
         f"In a Python {python} environment, run: pip install {packages}\n"
-        "Then name its interpreter as --python."
+        f"Then name its interpreter as --python.{guess}"
     )
 
 
 def _environment(reading: Reading) -> tuple[str, str]:
-    family, (major, minor, patch) = reading.writer.releases[-1]
+    family, (major, minor, patch, *_) = release = reading.writer.releases[-1]
     line = f"{major}.{minor}.*"
     exact = line if patch == 99 else f"{major}.{minor}.{patch}"
     if family == "keras3":
@@ -74,10 +84,9 @@ def _environment(reading: Reading) -> tuple[str, str]:
     if family != "tfkeras":
         theano = " theano==1.0.5 scipy==1.7.3" * (reading.writer.backend == "theano")
         return "3.7", f"'keras=={exact}' tensorflow==1.15.0{theano} {_OLD_STACK}"
-    if minor < 3:  # 2.1.6-tf came with TensorFlow 1.12, and 2.2.4-tf with 1.13 to 2.1
-        return "3.7" if minor == 2 else "3.6", (
-            f"tensorflow=={'1.15.0' if minor == 2 else '1.12.0'} {_OLD_STACK}"
-        )
+    if minor < 3:
+        version = {TENSORFLOW_1_13: "1.13.2", TENSORFLOW_1_15: "1.15.0"}.get(release, "1.12.0")
+        return "3.7" if minor == 2 else "3.6", f"tensorflow=={version} {_OLD_STACK}"
     if minor < 6:
         return "3.8", f"'tensorflow=={'2.2.*' if minor == 3 else line}' protobuf==3.20.3"
     companion = f" 'tf-keras=={line}'" * (minor > 15)

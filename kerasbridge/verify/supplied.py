@@ -23,7 +23,7 @@ class Supplier:
         """Bind the function `key` to one layer of the file or, with no entry, to an activation."""
         function = self._reading.lowered.walk.custom_layers[key]
         config = decode(entry["config"]) if entry else {}
-        name = (entry or {}).get("name") or config.get("name")
+        name = str((entry or {}).get("name") or config.get("name"))
         namesakes = [layer for layer in self._reading.spec.walk() if layer.name == name]
         layer = namesakes[self._seen[name] % len(namesakes) :][:1] if namesakes else []
         self._seen[name] += 1

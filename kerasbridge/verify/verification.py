@@ -49,7 +49,7 @@ def verify(
     reading = source.read()
     original = Model(reading.graph, "numpy")
     subject = open_converted(converted, reading) if isinstance(converted, Path) else converted
-    label = str(converted) if isinstance(converted, Path) else converted and "a model in memory"
+    label = "a model in memory" if isinstance(converted, Model) else str(converted or "") or None
     result = Result(str(source), label, str(reading.writer), "not verified", "")
     try:
         if replay:

@@ -93,12 +93,21 @@ def _eager(keras: Any, model: Any, watcher: Watcher) -> Callable:
     dtypes = [dtype_name(x) for x in getattr(model, "inputs", None) or []]
 
     def run(arrays: list) -> tuple:
+        _forget_dropout_masks(model)
         tensors = [tf.cast(x, dtype) for x, dtype in zip(arrays, dtypes or ["float32"])]
         if structure is None or len(tensors) != len(flatten(structure)):
             return watcher.watch(lambda: model(tensors[0], training=False))
         return watcher.watch(lambda: model(_pack(structure, iter(tensors)), training=False))
 
     return run
+
+
+def _forget_dropout_masks(model: Any) -> None:
+    """tf.keras' ConvLSTM keeps its masks of ones, which fit no batch of another size."""
+    for layer in getattr(model, "_flatten_layers", list)():
+        if hasattr(layer, "reset_dropout_mask"):
+            layer.reset_dropout_mask()
+            layer.reset_recurrent_dropout_mask()
 
 
 def _pack(structure: Any, items: Any) -> Any:
@@ -117,13 +126,16 @@ def _compiled(keras: Any, model: Any, watcher: Watcher) -> Callable:
     outputs, calls = watcher.watch(lambda: model(inputs[0] if len(inputs) == 1 else inputs))
     known = {id(update) for update in earlier}
     updates = [update for update in model.state_updates if id(update) not in known]
-    tensors = outputs + [y for _, values in calls for y in values]
-    function = keras.backend.function(inputs, tensors, updates=updates)
+    # A tensor cannot be both fed and fetched.
+    wanted = {id(y): y for y in outputs + [y for _, values in calls for y in values]}
+    fetched = [y for key, y in wanted.items() if key not in map(id, inputs)]
+    function = keras.backend.function(inputs, fetched, updates=updates)
 
     def run(arrays: list) -> tuple:
-        values = iter(function([x.astype(dtype_name(i)) for x, i in zip(arrays, inputs)]))
-        results = [next(values) for _ in outputs]
-        return results, [(layer, [next(values) for _ in ys]) for layer, ys in calls]
+        arrays = [x.astype(dtype_name(tensor)) for x, tensor in zip(arrays, inputs)]
+        values = dict(zip(map(id, inputs + fetched), arrays + list(function(list(arrays)))))
+        layers = [(layer, [values[id(y)] for y in ys]) for layer, ys in calls]
+        return [values[id(y)] for y in outputs], layers
 
     return run
 

@@ -52,7 +52,7 @@ class Guard:
         name = entry.get("name") or (isinstance(config, dict) and config.get("name"))
         keys = [key for key in (name, kind, kind.rpartition(">")[2]) if self._is_supplied(key)]
         if keys and kind != "InputLayer" and isinstance(config, dict):
-            return self._stand_in(keys[0], entry)
+            return self._stand_in(str(keys[0]), entry)
         if kind not in _PLAIN:
             self._require("classes", kind)
         self._check_origin(entry, kind, "Functional")
@@ -91,7 +91,7 @@ class Guard:
         name = entry.get("config")
         for key in name, "{}.{}".format(entry.get("module"), name):
             if self._is_supplied(key):
-                return self._activation(key, True)
+                return self._activation(str(key), True)
         self._require("activations", name)
         self._check_origin(entry, name, "function")
         return entry

@@ -125,8 +125,10 @@ def _architecture(path: str) -> str:
     if container == ".savedmodel":
         return _saved_architecture(_saved_model(path) or path)
     if container == ".json":
-        with open(path, encoding="utf-8-sig") as text:
-            return text.read()
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read().strip()
+        # People pass the result of to_json() to json.dump, which makes one string of it.
+        return json.JSONDecoder().decode(text) if text.startswith('"') else text
     with h5py.File(path, "r") as file:
         config = file.attrs["model_config"]
     return config.decode() if isinstance(config, bytes) else config
