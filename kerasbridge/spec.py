@@ -14,6 +14,7 @@ class Ref:
     layer: str
     call: int
     index: int | None
+    shape: tuple[int | None, ...] = field(default=(), compare=False)  # where the file records it
 
 
 @dataclass

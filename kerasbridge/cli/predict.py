@@ -23,6 +23,6 @@ def predict(source: Source, inputs: tuple[Path, ...], window: int | None, out: P
       kerasbridge predict model.h5 x.npy -o y.npy
       kerasbridge predict model.h5 series.csv --window 24
     """
-    model = Model(source.graph(), "numpy")
+    model = Model(source.graph())
     with progress_bar("Predicting") as progress:
         predict_files(model, inputs, out, window, source.files, progress)

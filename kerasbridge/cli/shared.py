@@ -18,6 +18,20 @@ PATH = click.Path(path_type=Path, readable=False)  # the readers give better mes
 Progress = Callable[[int, int], None]
 
 
+class SeveralInputs(click.Command):
+    """`--input a b` means `--input a --input b`, which is all that Click knows."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spelled, option = list[str](), ""
+        for arg in args:
+            if arg.startswith("-"):
+                option = arg
+            elif option == "--input" and spelled[-1] != option:
+                spelled.append(option)
+            spelled.append(arg)
+        return super().parse_args(ctx, spelled)
+
+
 def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add MODEL and its options, which reach the command as one `Source`, and turn refusals
     into exit status 2."""

@@ -17,6 +17,7 @@ class Rules:
     # Masks
     mask_survives_recurrence: bool
     mask_applies_with_initial_state: bool
+    explicit_mask_passes_on: bool  # in place of the one that travels with the input
     masked_step_shows_state: bool  # before any real step, the output is `h` and not zero
     bidirectional_zeroes_masked: bool
     bidirectional_zeroes_last: bool  # also where it returns only the last step
@@ -38,6 +39,7 @@ class Rules:
     bidirectional_can_be_stateful: bool
     predict_overrides_training: bool  # so a call's `training=True` has no effect
     random_crop: Literal["resize", "identity", "random"]  # at inference
+    sparsemax_is_right: bool
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
     # Below these squared lengths, a vector is no longer scaled up to 1.
     l2_epsilon: float
@@ -58,6 +60,10 @@ class Watched:
         return any(getattr(self._rules, name) != getattr(other, name) for name in self._consulted)
 
 
+_TAKING_LISTS = """Add Subtract Multiply Average Maximum Minimum Concatenate Attention
+AdditiveAttention""".split()
+
+
 def rules_of(release: Release, backend: str) -> Rules:
     since, before = release.since, release.before
     keras3, tfkeras, theano = since("keras3"), since("tfkeras"), backend == "theano"
@@ -73,6 +79,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         else "sqrt(s + e)",
         mask_survives_recurrence=not since("keras3", 3, 16),
         mask_applies_with_initial_state=not keras3,
+        explicit_mask_passes_on=not before("keras3", 3, 11),
         masked_step_shows_state=not theano
         and (since("keras1") or before("keras2", 2, 2, 5) or early_tfkeras),
         bidirectional_zeroes_masked=keras3 or (tfkeras and not early_tfkeras),
@@ -82,6 +89,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         multiply_zeroes_masked=since("keras3", 3, 6),
         mask_droppers=frozenset(
             ["Identity", "Rescaling", "Normalization"] * (not keras3)
+            + _TAKING_LISTS * before("keras3", 3, 4)
             + ["ReLU"] * before("tfkeras", 2, 3)
             + ["BatchNormalization", "ActivityRegularization", "Model"]
             * before("tfkeras", 2, 2, 4, 15)
@@ -103,6 +111,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         else "random"
         if since("keras3", 3, 6)
         else "resize",
+        sparsemax_is_right=since("keras3", 3, 16),
         dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
         unit_norm_epsilon=1e-24 if keras3 else 1e-12,
         l2_epsilon=1e-14 if keras3 else 1e-7 if theano else 1e-12,

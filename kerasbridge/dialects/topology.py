@@ -1,6 +1,7 @@
 """From a model's JSON to its layers and the calls that connect them."""
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from kerasbridge.dialects import keras1
@@ -143,7 +144,7 @@ def _merged_branches(merge: LayerSpec, writer: Writer) -> ModelSpec:
 
 
 def _functional(config: dict[str, Any], writer: Writer) -> ModelSpec:
-    layers = {}
+    layers: dict[str, LayerSpec] = {}
     for entry in config["layers"]:
         layer = parse_layer(entry, writer)
         layer.calls = [_call(node, layer) for node in entry.get("inbound_nodes", [])]
@@ -200,7 +201,7 @@ def _renumber(model: ModelSpec, layers: dict[str, LayerSpec], writer: Writer) ->
     keras3 = writer.family == "keras3"
     for position, ref in enumerate(model.outputs):
         if keras3 and "input_layers" in layers[ref.layer].config:
-            model.outputs[position] = Ref(ref.layer, ref.call - 1, ref.index)
+            model.outputs[position] = replace(ref, call=ref.call - 1)
     calls = [call for layer in model.layers for call in layer.calls]
     used: dict[str, set[int]] = defaultdict(set)
     for ref in leaves([model.outputs, [(call.args, call.kwargs) for call in calls]]):
@@ -214,8 +215,7 @@ def _renumber(model: ModelSpec, layers: dict[str, LayerSpec], writer: Writer) ->
         numbers[name] = {call: min(rank, count - 1) for rank, call in enumerate(sorted(seen))}
 
     def renumbered(ref: Any) -> Any:
-        is_ref = isinstance(ref, Ref)
-        return Ref(ref.layer, numbers[ref.layer][ref.call], ref.index) if is_ref else ref
+        return replace(ref, call=numbers[ref.layer][ref.call]) if isinstance(ref, Ref) else ref
 
     model.outputs = map_leaves(renumbered, model.outputs)
     for call in calls:

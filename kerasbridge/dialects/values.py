@@ -14,8 +14,9 @@ def decode(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     match value:
-        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, call, index]}}:
-            return Ref(layer, call, index)
+        case {"class_name": "__keras_tensor__", "config": tensor}:
+            layer, call, index = decode(tensor["keras_history"])
+            return Ref(layer, call, index, tuple(decode(tensor.get("shape")) or ()))
         case {"class_name": "__tuple__" | "TensorShape", "items": items}:
             return decode(items)
         case {"class_name": "__tuple__", "config": {"value": items}}:

@@ -8,7 +8,7 @@ import numpy as np
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.tracing import Tensor, apply
-from reference_engine.activations import FUNCTIONS, LINEAR, Activation, log_softmax, softmax
+from reference_engine.activations import FUNCTIONS, LINEAR, Activation
 from reference_engine.ops.elementwise import Activate, PReLU
 
 _ALIASES = {"swish": "silu", "hard_swish": "hard_silu", "softmax_v2": "softmax"}
@@ -25,11 +25,11 @@ def activate(x: Any, activation: Activation) -> Tensor:
     return x if activation == LINEAR else apply(Activate(activation), x.astype(float))
 
 
-def across(x: Tensor, name: str, axis: Any) -> Tensor:
+def across(x: Any, name: str, axis: Any) -> Any:
     """An activation that works across an axis, over `axis`."""
     axes = [a % x.ndim for a in (axis if isinstance(axis, list | tuple) else [axis])]
     if len(axes) > 1:
-        return {"softmax": softmax, "log_softmax": log_softmax}[name](x, tuple(axes))  # type: ignore[arg-type,return-value]
+        return FUNCTIONS[name](x, tuple(axes))
     return activate(x.swapaxes(axes[0], -1), Activation(name)).swapaxes(axes[0], -1)
 
 
@@ -39,6 +39,8 @@ def named(layer: Layer, name: str) -> Activation | None:
         slope = layer.rules.hard_sigmoid_slope
         layer.note(f"hard_sigmoid has slope {'0.2' if slope == 0.2 else '1/6'}")
         return Activation(name, slope)
+    if name == "sparsemax" and not layer.rules.sparsemax_is_right:
+        raise Blocker("before Keras 3.16, sparsemax computed another function")
     if name == "sparse_sigmoid":
         return Activation("hard_sigmoid", 0.5)
     return Activation(name) if name in FUNCTIONS else None
@@ -133,7 +135,7 @@ def activation_layer(layer: Layer) -> Tensor:
 def masked_softmax(scores: Any, mask: Any, axis: Any, zero_masked: bool) -> Any:
     if mask is None:
         return across(scores, "softmax", axis)
-    weights: Any = across(np.where(mask, scores, -1e9), "softmax", axis)  # type: ignore[arg-type]
+    weights: Any = across(np.where(mask, scores, -1e9), "softmax", axis)
     return np.where(mask, weights, 0) if zero_masked else weights
 
 
@@ -167,7 +169,7 @@ def s_shaped_relu(layer: Layer) -> Any:
     left, left_slope, width, right_slope = (
         layer.constant(_per_element(layer, n), n) for n in names
     )
-    shifted, width = layer.x - left, np.abs(width)
+    shifted, width = layer.x - left, abs(width)
     rising, falling = np.maximum(shifted, 0), left_slope * np.minimum(shifted, 0)
     if layer.rules.theano:
         middle = np.minimum(rising + falling, width)

@@ -13,6 +13,7 @@ from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import leaves
 from kerasbridge.tracing import Size, Tensor, apply_all
+from kerasbridge.tracing.arithmetic import where
 from reference_engine.activations import LINEAR, SIGMOID, Activation
 from reference_engine.ops.linear import Attention
 
@@ -58,20 +59,21 @@ def single_head(layer: Layer) -> Any:
     causal = bool(layer.get("causal", False) or layer.argument("use_causal_mask"))
     mask = None if value_mask is None else value_mask[..., None, :]
     mode = "additive" if layer.kind == "AdditiveAttention" else layer.get("score_mode", "dot")
-    scale = layer.weight("scale", *[None] * (mode == "additive")) if scaled else None
-    scale = 1 if scale is None else layer.constant(scale, "scale")
+    scale: Any = 1
+    if scaled:
+        scale = layer.constant(layer.weight("scale", *[None] * (mode == "additive")), "scale")
     zero_masked = layer.rules.attention_zeroes_masked
     if mode == "dot" and query.ndim == 3:
         operands = [query * scale if scaled else query, key, value, mask]
-        headed = [None if x is None else x[:, None] for x in operands]
-        y, weights = (x[:, 0] for x in _attend(*headed, causal, zero_masked))  # type: ignore[call-arg]
+        q, k, v, mask = (None if x is None else x[:, None] for x in operands)
+        y, weights = (x[:, 0] for x in _attend(q, k, v, mask, causal, zero_masked))
     else:
         if causal:
             mask = _all_of([mask, _lags(layer, query.shape[-2], key.shape[-2]) >= 0])
         weights = masked_softmax(_scores(layer, mode, query, key, scale), mask, -1, zero_masked)
         y = weights @ value
-    y = y if query_mask is None else np.where(query_mask[..., None], y, 0)
-    y = y.with_mask(query_mask)
+    if query_mask is not None:
+        y = where(query_mask[..., None], y, 0).with_mask(query_mask)
     return [y, weights] if layer.argument("return_attention_scores") else y
 
 
@@ -125,7 +127,8 @@ def multi_head(layer: Layer) -> Any:
     axes = normalize_axis_tuple(layer.get("attention_axes", range(1, query.ndim - 1)), query.ndim)
     if query.ndim == 3 and axes == (1,):
         mask = mask[:, None] if mask is not None and mask.ndim == 3 else mask
-        y, weights = _attend(*(x.swapaxes(1, 2) for x in (q, k, v)), mask, causal, zero_masked)  # type: ignore[call-arg]
+        q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
+        y, weights = _attend(q, k, v, mask, causal, zero_masked)
         y = y.swapaxes(1, 2)
     else:
         mask = _all_of([mask, _lags(layer, q.shape[1], k.shape[1])[None] >= 0 if causal else None])

@@ -40,7 +40,7 @@ def project(
     """A Dense op. The axes of `kernel` after the first are flattened."""
     kernel, use_bias = kernel.reshape(len(kernel), -1), bool(layer.get("use_bias", True))
     held = layer.holding(kernel=kernel, bias=bias.reshape(1, -1))
-    return apply(Dense(*kernel.shape, activation, use_bias=use_bias, **held), x, role=role)  # type: ignore[call-arg]
+    return apply(Dense(*kernel.shape, activation, use_bias=use_bias, **held), x, role=role)
 
 
 @lowers("Dense", keeps_mask=True)

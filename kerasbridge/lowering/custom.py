@@ -103,7 +103,7 @@ def _with_mask(layer: Layer, function: Any, y: Tensor, mask: Tensor | None) -> T
 
 def template(needs: Mapping[str, Layer]) -> str:
     """A `--custom` file to fill in. Text from the model appears only through `ascii`."""
-    lines, entries = ["import numpy as np"], []
+    lines, entries = ["import numpy as np"], list[tuple[str, str]]()
     for key, layer in needs.items():
         name = re.sub(r"\W|^(?=\d)", "_", key.encode("ascii", "replace").decode()).lower()
         taken = keyword.iskeyword(name) or name in ("np", "", *dict(entries).values())

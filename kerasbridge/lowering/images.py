@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.lowering.layer import Layer
+from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.preprocessing import counting, one_hot
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_last

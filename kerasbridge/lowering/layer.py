@@ -118,6 +118,12 @@ class Layer:
         given = leaves(self.argument(key))[0]
         return x.mask if given is None else self.tensor(given).astype(bool)
 
+    def passed_mask(self) -> Tensor | None:
+        """The mask that a layer which keeps masks gives its output."""
+        x = self.inputs[0]
+        mask = self.mask_of(x)
+        return mask if mask is x.mask or self.rules.explicit_mask_passes_on else x.mask
+
     def weight(self, name: str, *shape: int | None, default: float | None = None) -> np.ndarray:
         """A stored array; None in `shape` allows any size. `default` fills one that is absent."""
         self._read.add(("weight", name))

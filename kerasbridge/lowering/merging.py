@@ -32,12 +32,16 @@ def _distinct(masks: list[Tensor]) -> list[Any]:
 
 
 @lowers(" ".join(_ELEMENTWISE))
-def elementwise(layer: Layer, kind: str | None = None) -> Tensor:
-    kind, rank = kind or layer.kind, max(x.ndim for x in layer.inputs)
+def elementwise(layer: Layer) -> Tensor:
+    return _combine(layer, layer.kind)
+
+
+def _combine(layer: Layer, kind: str) -> Tensor:
+    rank = max(x.ndim for x in layer.inputs)
     # Keras lines ranks up after the batch axis, where NumPy would line them up before it.
     inputs: list[Any] = [
         np.expand_dims(x, tuple(range(1, 1 + rank - x.ndim))) for x in layer.inputs
-    ]  # type: ignore[call-overload]
+    ]
     masks = [x.mask if x.ndim == rank else None for x in layer.inputs]
     skipping = layer.rules.merge_skips_masked and any(mask is not None for mask in masks)
     if skipping and kind in ("Multiply", "Maximum", "Minimum"):
@@ -65,9 +69,9 @@ def _skip_masked(layer: Layer, kind: str, inputs: list[Any], masks: list[Any]) -
 
 
 @lowers("Concatenate")
-def concatenate(layer: Layer, key: str = "axis") -> Tensor:
+def concatenate(layer: Layer) -> Tensor:
     inputs: list[Any] = layer.inputs
-    axis = layer.get(key) % inputs[0].ndim
+    axis = layer.get("concat_axis" if layer.kind == "Merge" else "axis") % inputs[0].ndim
     y: Any = np.concatenate(inputs, axis)
     if all(x.mask is None for x in inputs):
         return y.with_mask(None)
@@ -116,7 +120,7 @@ def legacy_merge(layer: Layer) -> Tensor:
         raise Blocker("its mode is Python code", custom_name=layer.spec.name)
     match layer.get("mode"):
         case "concat":
-            return concatenate(layer, "concat_axis")  # type: ignore[call-arg]
+            return concatenate(layer)
         case "dot" | "cos" as mode:
             (a, b), axes = _dot_operands(layer), layer.get("dot_axes")
             y = batch_dot(a, b, axes)
@@ -126,4 +130,4 @@ def legacy_merge(layer: Layer) -> Tensor:
             return (y / np.maximum(lengths, 1e-7))[:, None]
         case mode:
             kinds = {"sum": "Add", "mul": "Multiply", "ave": "Average", "max": "Maximum"}
-            return elementwise(layer, kinds[mode])  # type: ignore[call-arg]
+            return _combine(layer, kinds[mode])

@@ -126,7 +126,7 @@ def _require_same(ours: Lowered, theirs: Lowered, release: Release) -> None:
         newest = ours.walk.writer.releases[-1]
         raise ConversionError(
             f"what layer {layer!r} computes depends on the version that saved it, which the file "
-            f"does not tell.\nPass it, such as --keras-version {release} or --keras-version {newest}."
+            f"does not tell.\nPass that, such as --keras-version {release} or {newest}."
         )
 
 

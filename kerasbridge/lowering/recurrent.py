@@ -20,9 +20,9 @@ _RECURRENT = "SimpleRNN LSTM GRU ConvLSTM#D RNN"
 
 
 class Feed(NamedTuple):
-    x: Tensor
-    mask: Tensor | None
-    initial: list[Tensor]
+    x: Any
+    mask: Any
+    initial: list[Any]
 
 
 def _cell(layer: Layer) -> Recurrent:
@@ -95,9 +95,7 @@ def _feed(layer: Layer) -> Feed:
     return Feed(x.astype(float), mask, [state.astype(float) for state in initial])
 
 
-def _scan(
-    layer: Layer, feed: Feed, zero_masked: bool, role: str = ""
-) -> tuple[Tensor, list[Tensor]]:
+def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[Any, list[Tensor]]:
     """Run a layer's cells. The sequence is in input order, whatever the direction."""
     x, mask, initial = feed
     reverse, stateful = bool(layer.get("go_backwards", False)), bool(layer.get("stateful", False))
@@ -111,7 +109,7 @@ def _scan(
     if time_major := layer.get("time_major", False):
         x, mask = x.swapaxes(0, 1), None if mask is None else mask.swapaxes(0, 1)
     if first := layer.get("data_format", None) == "channels_first":
-        x, initial = np.moveaxis(x, 2, -1), [np.moveaxis(s, 1, -1) for s in initial]  # type: ignore[assignment,misc]
+        x, initial = np.moveaxis(x, 2, -1), [np.moveaxis(s, 1, -1) for s in initial]
     if mask is not None and mask.ndim == x.ndim and mask.dims[-1] == 1:
         mask = mask.squeeze(-1)
 
@@ -138,15 +136,16 @@ def _scan(
             stateful=stateful,
         )
         name = f"{role}/cell_{index}".lstrip("/") if cells[1:] else role
-        x, *final = apply_all(op, x, mask, *start, role=name)
+        results: list[Any] = apply_all(op, x, mask, *start, role=name)
+        x, *final = results
         states.append([np.moveaxis(s, -1, 1) if first else s for s in final])
-    y: Any = np.where(np.flip(mask, 1)[..., None], x, 0) if misplaced else x  # type: ignore[call-overload]
+    y: Any = np.where(np.flip(mask, 1)[..., None], x, 0) if misplaced else x
     y = np.moveaxis(y, -1, 1 + sequences) if first else y
     return y.swapaxes(0, 1) if time_major and sequences else y, leaves(states[order])
 
 
 def _passed_on(layer: Layer, sequences: bool) -> Tensor | None:
-    mask = layer.mask_of(layer.inputs[0]) if sequences else None
+    mask = layer.passed_mask() if sequences else None
     if mask is not None and not layer.rules.mask_survives_recurrence:
         layer.note("Keras 3.16 drops the mask after this layer")
         return None
@@ -158,7 +157,7 @@ def recurrent(layer: Layer) -> Any:
     y, states = _scan(layer, _feed(layer), layer.get("zero_output_for_mask", False))
     sequences = layer.get("return_sequences")
     if sequences and layer.get("go_backwards", False):
-        y = np.flip(y, 0 if layer.get("time_major", False) else 1)  # type: ignore[assignment]
+        y = np.flip(y, 0 if layer.get("time_major", False) else 1)
     y = y.with_mask(_passed_on(layer, sequences))
     return [y, *states] if layer.get("return_state", False) else y
 
@@ -191,7 +190,7 @@ def bidirectional(layer: Layer) -> Any:
         y, final = _scan(inner, Feed(x, mask, half), zero_masked, role)
         # Keras flips the backward layer's sequence, even if that is the one that ran forwards.
         if sequences and bool(inner.get("go_backwards", False)) != (role == "backward"):
-            y = np.flip(y, 0 if inner.get("time_major", False) else 1)  # type: ignore[assignment]
+            y = np.flip(y, 0 if inner.get("time_major", False) else 1)
         outputs.append(y)
         states += final if inner.get("return_state", False) else []
         inner.finish()

@@ -75,7 +75,10 @@ class Walk:
             if ref.index is None or isinstance(result, ShapeOf):
                 return result
             parts = leaves(result)
-            return parts[0 if _is_guess(parts[0]) else ref.index]
+            if _is_guess(parts[0]):
+                return parts[0]
+            _check_shape(ref, parts[ref.index])
+            return parts[ref.index]
 
         for spec, index, call in schedule(model):
             args, kwargs = map_leaves(value, (call.args, call.kwargs))
@@ -187,7 +190,7 @@ class Walk:
         entry = LOWERINGS[spec.kind]
         y = entry.lower(layer)
         if entry.keeps_mask:
-            mask = layer.mask_of(layer.input)
+            mask = layer.passed_mask()
             y = y if y.mask is mask else y.with_mask(mask)
         elif any(y is x for x in leaves(layer.args)):
             y = map_leaves(unmasked, y)  # there was nothing to compute, but Keras drops the mask
@@ -206,6 +209,17 @@ class Walk:
         marked = apply(Cast("bool"), mask)
         self.doubts[marked.name] = Failure(self.builder.layer, self._stack[-1], question)
         return marked
+
+
+def _check_shape(ref: Ref, value: Any) -> None:
+    """Keras 3 records each tensor's shape, which exposes a setting that it forgot to save."""
+    if isinstance(value, Tensor) and len(ref.shape) == value.ndim:
+        pairs = zip(ref.shape[1:], value.dims[1:], strict=True)
+        if any(type(a) is type(b) and a != b for a, b in pairs):
+            raise ConversionError(
+                f"layer {ref.layer!r} gave the shape {ref.shape}, but the settings in the file give "
+                f"{value.dims}. Some releases of Keras do not save `output_padding`."
+            )
 
 
 def _is_guess(value: Any) -> bool:

@@ -103,7 +103,7 @@ def _nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 
 
 @traces("where")
-def _where(condition: Any, a: Any, b: Any) -> Tensor:
+def where(condition: Any, a: Any, b: Any) -> Tensor:
     builder = builder_of((condition, a, b))
     kind = max(map(kind_of_value, (a, b)), key=KINDS.index)
     operands = lift(builder, condition, "bool"), lift(builder, a, kind), lift(builder, b, kind)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from kerasbridge.tracing.arithmetic import promoted
+from kerasbridge.tracing.arithmetic import promoted, where
 from kerasbridge.tracing.tensor import (
     Size,
     Tensor,
@@ -184,7 +184,7 @@ def _repeat(x: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
 def _stretch(x: Tensor, axis: int, size: Size) -> Tensor:
     """Repeat an axis of size 1 to a free size."""
     along = expand_dims(size.positions(), [a for a in range(x.ndim) if a != axis])
-    return np.where(along >= 0, x, x)  # type: ignore[return-value]
+    return where(along >= 0, x, x)
 
 
 @traces("tile")

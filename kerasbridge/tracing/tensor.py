@@ -167,8 +167,8 @@ class Size(Traced):
 
 
 def builder_of(values: Any) -> Builder:
-    traced = next(value for value in values if isinstance(value, Traced))
-    return (traced.tensor if isinstance(traced, Size) else traced).builder  # type: ignore[attr-defined]
+    traced: Any = next(value for value in values if isinstance(value, Traced))
+    return (traced.tensor if isinstance(traced, Size) else traced).builder
 
 
 def kind_of_value(value: Any) -> Kind:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any
 
+from kerasbridge.lowering import activations
 from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import OPERATION, map_leaves
@@ -52,6 +53,8 @@ def keras_operation(layer: Layer) -> Any:
     from kerasbridge.lowering.operators.keras_ops import OPERATIONS
 
     name, settings = layer.spec.source_kind, dict(layer.spec.config)
+    if name == "Sparsemax":
+        activations.named(layer, "sparsemax")  # which refuses the releases that got it wrong
     if isinstance(settings.get("dtype"), dict):  # a policy, which early operations carried
         del settings["dtype"]
     return _call(layer, OPERATIONS, name, *layer.args, **settings | layer.kwargs)

@@ -130,7 +130,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     if isinstance(stop, Size) and (start, step) == (0, 1):
         return stop.positions()
-    start, stop = (int(n) if isinstance(n, Traced) else n for n in (start, stop))
+    start, stop = (int(n) if isinstance(n, Size | Tensor) else n for n in (start, stop))
     return start + step * counting(max(int(np.ceil((stop - start) / step)), 0))
 
 
@@ -151,9 +151,8 @@ def split(x: Any, parts: Any, axis: int = 0) -> Any:
     return np.split(x, list(np.cumsum([rest if n == -1 else n for n in parts])[:-1]), axis)
 
 
-def pad(x: Any, paddings: Any, mode: str = "constant", constant_values: Any = 0) -> Any:
-    options = {"constant_values": constant_values} if mode.lower() == "constant" else {}
-    return np.pad(x, paddings, mode.lower(), **options)  # type: ignore[call-overload]
+def pad(x: Any, paddings: Any, mode: Any = "constant", constant_values: Any = 0) -> Any:
+    return np.pad(x, paddings, mode.lower(), constant_values=constant_values)
 
 
 def _error_function(x: Any) -> Any:

@@ -76,9 +76,9 @@ def _resize(method: str) -> Function:
     return call
 
 
-_SAME_NAME = """Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Floor Ceil Round Sin Cos
-Tan Sinh Cosh Tanh Asin Acos Atan Atan2 Erf Sigmoid Softplus Softsign Add Pow Maximum Minimum Equal NotEqual
-Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
+_SAME_NAME = """Abs Sign Square Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p Floor Ceil Round Sin
+Cos Tan Sinh Cosh Tanh Asin Acos Atan Atan2 Erf Sigmoid Softplus Softsign Add Pow Maximum
+Minimum Equal NotEqual Less LessEqual Greater GreaterEqual LogicalAnd LogicalOr LogicalNot
 SquaredDifference StopGradient"""
 _OTHER_NAME = {
     "AddV2": "add",
