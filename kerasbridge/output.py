@@ -15,7 +15,7 @@ _OTHER_NAME = "Choose another output with -o."
 def new_file(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
     """Yield a temporary path with the output's suffix, which becomes `path` if all goes well."""
     with _reporting(path):
-        target = _checked_target(path, inputs)
+        target = checked_target(path, inputs)
         if target.exists() and not target.is_file():
             raise ConversionError(f"{path} is a folder or a device, not a file.\n{_OTHER_NAME}")
         with replacing(target) as temporary:
@@ -28,7 +28,7 @@ def new_folder(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
     import shutil
 
     with _reporting(path):
-        target = _checked_target(path, inputs)
+        target = checked_target(path, inputs)
         if target.exists() and not target.is_dir():
             raise ConversionError(f"{path} is a file, and this output is a folder.\n{_OTHER_NAME}")
         # A rename cannot cross into a mounted folder.
@@ -70,13 +70,15 @@ def _move_in(temporary: Path, target: Path, inputs: Sequence[Path]) -> None:
         raise
 
 
-def _checked_target(path: Path, inputs: Sequence[Path]) -> Path:
-    _protect(Path(path), inputs)
-    target = Path(os.path.realpath(path))
-    if not target.parent.is_dir():
-        raise ConversionError(
-            f"Cannot write {path}: the folder {target.parent} does not exist.\nCreate it first."
-        )
+def checked_target(path: Path, inputs: Sequence[Path]) -> Path:
+    """Where `path` leads, if an output may go there. Long jobs call this before they start."""
+    with _reporting(path):
+        _protect(Path(path), inputs)
+        target = Path(os.path.realpath(path))
+        if not target.parent.is_dir():
+            raise ConversionError(
+                f"Cannot write {path}: the folder {target.parent} does not exist.\nCreate it first."
+            )
     return target
 
 

@@ -12,6 +12,7 @@ from kerasbridge.data.inputs import open_inputs
 from kerasbridge.data.lazy import Rows
 from kerasbridge.errors import ConversionError
 from kerasbridge.output import new_file
+from reference_engine.backends import repays_startup
 from reference_engine.errors import EngineError
 from reference_engine.model import Model
 
@@ -60,6 +61,8 @@ def _predict(
 ) -> Iterator[list[np.ndarray]]:
     inputs = open_inputs(paths, model, window)
     total = len(inputs[0])
+    if model.backend == "auto" and not repays_startup(model.graph, [x.shape for x in inputs]):
+        model = Model(model.graph, "numpy")
     try:
         for piece in _pieces(model, inputs):
             outputs = model.predict([rows[piece] for rows in inputs])

@@ -46,10 +46,12 @@ def test_state_carries_across_pieces(x):
         predict_files(lstm(4), [x], None)
 
 
-def test_rows_that_interact_run_together(x):
+def test_rows_that_interact_reach_the_engine_whole(x):
     model = Model(Graph((sequence(2, 1),), (Node("c", Cumsum(0), ("x",), ("y",), "c"),), ("y",)))
-    predict_files(model, [x], x.with_name("y.npy"))
-    np.testing.assert_allclose(np.load(x.with_name("y.npy")), X.cumsum(0), atol=1e-4)
+    seen = []
+    predict_files(model, [x], x.with_name("y.npy"), progress=lambda *step: seen.append(step))
+    np.testing.assert_array_equal(np.load(x.with_name("y.npy")), model.predict(X))
+    assert seen == [(2502, 2502)]
 
 
 def test_several_outputs(tmp_path, capsys):
