@@ -71,7 +71,6 @@ class Problem:
 
     def onnxruntime(self, threads: int, streamed: bool) -> Call:
         """A single native node. It gets and gives time-major arrays, so it pays no transpose."""
-        import onnxruntime
         from onnx import TensorProto, helper, numpy_helper
 
         kernel, recurrent, *biases = self.reordered(self.onnx_order)
@@ -99,9 +98,7 @@ class Problem:
             [numpy_helper.from_array(array, name) for name, array in constants.items()],
         )
         model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        session = onnx_session(model.SerializeToString(), threads)
         return lambda: session.run(names, feeds)[0]
 
     def tensorflow(self) -> dict[str, Call]:
@@ -140,6 +137,14 @@ class Problem:
             return y if self.shape.sequences else y[:, -1]
 
         return {"PyTorch": call}
+
+
+def onnx_session(model: bytes, threads: int) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(model, options)
 
 
 def traced(model: Any, inputs: list[np.ndarray], xla: bool) -> Call:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from reference_engine.errors import ConfigError
+from reference_engine.layout import has_short_rows
 from reference_engine.shapes import Array
 
 # Abramowitz and Stegun 7.1.26, whose error of 1.5e-7 is at float32's own resolution.
@@ -50,6 +51,9 @@ def gelu_tanh(x: Array) -> Array:
 
 
 def softmax(x: Array, axis: int | tuple[int, ...] = -1) -> Array:
+    if axis == -1 and has_short_rows(x):
+        columns = np.ascontiguousarray(x.reshape(-1, x.shape[-1]).T)
+        return np.ascontiguousarray(softmax(columns, 0).T).reshape(x.shape)
     raised = np.exp(x - np.max(x, axis=axis, keepdims=True))
     return raised / np.sum(raised, axis=axis, keepdims=True)
 

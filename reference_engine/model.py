@@ -1,6 +1,5 @@
 """A graph that users can run, stream, describe and save."""
 
-import math
 import os
 import threading
 from collections.abc import Mapping, Sequence
@@ -12,21 +11,19 @@ import numpy as np
 
 from reference_engine.backends import Backend, Kernel, check_backend, compiled_kernels
 from reference_engine.errors import InputError
-from reference_engine.feeds import Feeds, cast_inputs, fitting_types
+from reference_engine.feeds import Feeds, cast_inputs
 from reference_engine.file import read_graph, write_graph
 from reference_engine.graph import Graph, Node
 from reference_engine.ops import Recurrent
 from reference_engine.ops.base import Precision
+from reference_engine.pieces import rows_per_piece
 from reference_engine.plan import Hook, Plan, steps_of
-from reference_engine.shapes import Array, Shape
+from reference_engine.shapes import Array
 from reference_engine.stream_plan import StreamPlan
 from reference_engine.streaming import State, Streamer
 from reference_engine.summary import summarise
 from reference_engine.training import Trainable
-
-_PIECE_ELEMENTS = 1 << 22  # in the largest value of one piece of a batch
-# Each piece runs the whole time loop, so a recurrent model's pieces may be larger to get more rows.
-_RECURRENT_ROWS, _RECURRENT_ELEMENTS = 128, 1 << 25
+from reference_engine.training.tuning import keep_freed_memory
 
 
 class Model(Trainable):
@@ -48,11 +45,16 @@ class Model(Trainable):
 
     @cached_property
     def _plan(self) -> Plan:
+        keep_freed_memory()
+        for op in self.graph.ops.values():
+            # NumPy would copy a weight that is mapped from an odd offset of a file on every call.
+            if not all(array.flags.aligned for array in op.weights.values()):
+                op.set_weights(**op.weights)
         return Plan(self.graph, steps_of(self.graph, compiled_kernels(self.graph, self.backend)))
 
     @cached_property
     def _feeds(self) -> Feeds[int]:
-        return Feeds(self.graph, partial(_rows_per_piece, self.graph))
+        return Feeds(self.graph, partial(rows_per_piece, self.graph))
 
     @cached_property
     def _streamer(self) -> Streamer:
@@ -81,8 +83,9 @@ class Model(Trainable):
     def predict(self, x: Any, batch_size: int | None = None) -> Any:
         """The output, or a list of outputs, for an array or a list or dictionary of arrays.
 
-        Large batches run in bounded pieces. Only a stateful model keeps anything between calls:
-        as in Keras, row `i` of each batch continues row `i` of the batch before.
+        Large batches run in bounded pieces; a model whose rows interact gets Keras' batches of 32.
+        Only a stateful model keeps anything between calls: as in Keras, row `i` of each batch
+        continues row `i` of the batch before.
         """
         inputs, foreign, rows = self._feeds.accept(x)
         if batch_size is not None and (
@@ -152,7 +155,7 @@ class Model(Trainable):
     def _run_pieces(
         self, inputs: list[Array], rows: int, hooks: dict[str, Hook]
     ) -> Sequence[Array]:
-        if not rows or not self.graph.splits_by_rows or len(inputs[0]) <= rows:
+        if not rows or not self.graph.batch_first or len(inputs[0]) <= rows:
             return self._plan.run(cast_inputs(self.graph, inputs), hooks)
         total, outputs = len(inputs[0]), list[Array]()
         for piece in (slice(start, start + rows) for start in range(0, total, rows)):
@@ -189,18 +192,6 @@ class Model(Trainable):
             return outputs
 
         return {node.outputs[0]: carry for node in self._stateful_nodes}
-
-
-def _rows_per_piece(graph: Graph, shapes: list[Shape]) -> int:
-    """Check that the inputs' sizes fit, and bound the memory of a piece; 0 if all rows fit one."""
-    types: Any = fitting_types(graph, shapes)
-    if not graph.splits_by_rows or not (total := types[graph.inputs[0].name].shape[0]):
-        return 0
-    each = max(math.prod(value.shape) for value in types.values()) / total
-    rows = max(1, _PIECE_ELEMENTS // each)
-    if any(isinstance(op, Recurrent) for op in graph.ops.values()):
-        rows = max(rows, min(_RECURRENT_ROWS, _RECURRENT_ELEMENTS // each))
-    return math.ceil(total / math.ceil(total / rows)) if rows < total else 0
 
 
 def load(

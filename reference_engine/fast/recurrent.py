@@ -43,8 +43,8 @@ def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
             h0, c0 = ascontiguousarray(h0, FLOAT), ascontiguousarray(c0, FLOAT) if has_c else None
         y, h, c = empty(y_shape, FLOAT), empty(shape, FLOAT), empty(shape, FLOAT) if has_c else None
         compute(ascontiguousarray(x, FLOAT), mask, h0, c0, y, h, c)
-        if mask is not None and (op.masked_output == "zero" or h0 is not None):
-            y = op.blank(y, op.shown(mask))
+        if mask is not None:
+            y = op.masked(y, mask, h0 is not None)
         return (y, h) if c is None else (y, h, c)
 
     return run

@@ -1,10 +1,13 @@
 """Normalisation, by stored statistics or by the value's own."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from reference_engine.errors import ConfigError
+from reference_engine.layout import per_channel
 from reference_engine.ops.base import Op
 from reference_engine.shapes import Array, Shape, TensorType, same
 
@@ -42,12 +45,18 @@ class BatchNorm(Scaled):
 
     def folded(self, rank: int) -> tuple[Array, Array]:
         """The same function as `x * scale + shift`."""
-        gamma, beta, mean, variance = (self.spread(name, rank) for name in self.weights)
-        scale = gamma / np.sqrt(variance + self.epsilon)
-        return scale, beta - mean * scale
+        weights: Any = self.weights
+        if rank not in weights.cache:
+            gamma, beta, mean, variance = (self.spread(name, rank) for name in weights)
+            scale = gamma / np.sqrt(variance + self.epsilon)
+            weights.cache[rank] = scale, beta - mean * scale
+        return weights.cache[rank]
 
     def run(self, x: Array) -> tuple[Array]:
         scale, shift = self.folded(x.ndim)
+        if self.axes == (x.ndim - 1,):
+            y = per_channel(np.multiply, x, scale)
+            return (per_channel(np.add, y, shift, out=y),)
         y = x * scale
         y += shift
         return (y,)
@@ -64,8 +73,11 @@ class LayerNorm(Scaled):
         return x.dims(self.axes)
 
     def run(self, x: Array) -> tuple[Array]:
-        y = x - x.mean(self.axes, keepdims=True)
-        y /= np.sqrt(np.square(y).mean(self.axes, keepdims=True) + self.epsilon)
+        y = x - self._mean(x)
+        y /= np.sqrt(self._mean(np.square(y)) + self.epsilon)
         y *= self.spread("gamma", x.ndim)
         y += self.spread("beta", x.ndim)
         return (y,)
+
+    def _mean(self, x: Array) -> Array:
+        return np.add.reduce(x, self.axes, keepdims=True) / math.prod(self.shape)

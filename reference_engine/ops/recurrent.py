@@ -10,14 +10,19 @@ from numpy.typing import ArrayLike
 from reference_engine import cells
 from reference_engine.activations import SIGMOID, TANH, Activation
 from reference_engine.errors import ConfigError, ShapeError, TrainingError, WeightError
+from reference_engine.layout import packed_copy, per_channel
 from reference_engine.ops import bptt
 from reference_engine.ops.base import Grads, Layer, Pullback, glorot_uniform, orthogonal
-from reference_engine.ops.linear import affine
 from reference_engine.ops.timeloop import State, scan
 from reference_engine.ops.windows import Padding, Window, convolve
 from reference_engine.shapes import Array, Shape, TensorType, fixed, same
 
 Step = Callable[[Array, State], State]
+
+
+def by_gate(matrix: Array, gates: int) -> Array:
+    """A view of the column blocks as a stack of matrices."""
+    return matrix.reshape(len(matrix), gates, -1).swapaxes(0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,9 +128,12 @@ class Recurrent(Layer):
     def run(self, x: Array, mask: Array | None = None, *initial: Array) -> tuple[Array, ...]:
         sequence, state = scan(self, x, mask, initial or self.zero_state(x.shape))
         y = state[0] if sequence is None else sequence
-        if mask is not None and (self.masked_output == "zero" or initial):
-            y = self.blank(y, self.shown(mask))
-        return (y, *state)
+        return (y if mask is None else self.masked(y, mask, bool(initial)), *state)
+
+    def masked(self, h: Array, mask: Array, has_initial_state: bool) -> Array:
+        """The output, from the `h` that masked steps have kept."""
+        blanks = self.masked_output == "zero" or has_initial_state
+        return self.blank(h, self.shown(mask)) if blanks else h
 
     def record(
         self, x: Array, mask: Array | None = None, *initial: Array
@@ -165,8 +173,20 @@ class Recurrent(Layer):
         return np.where(np.expand_dims(shown, tuple(range(shown.ndim, y.ndim))), y, 0)
 
     def project(self, x: Array) -> Array:
-        """The inputs' share of every step's pre-activations, in one product."""
-        return affine(x, self.weights["kernel"], self.weights["bias"])
+        """The inputs' share of the pre-activations in one product, as (steps, gates, *state).
+
+        NumPy is several times quicker on a gate that is contiguous than on a block of columns.
+        """
+        kernel, bias, gates = self.weights["kernel"], self.weights["bias"], len(self.gates)
+        (steps, batch, width), rows = x.shape, x.shape[0] * x.shape[1]
+        if rows > 2 * width:  # then a column of ones is the cheaper way to add the bias
+            extended = np.ones((steps, batch, width + 1), x.dtype)
+            extended[..., :-1] = x
+            a = extended.reshape(rows, width + 1) @ by_gate(np.vstack([kernel, bias]), gates)
+        else:
+            a = x.reshape(rows, width) @ by_gate(kernel, gates)
+            a += by_gate(bias, gates)
+        return a.reshape(gates, steps, batch, self.units).swapaxes(0, 1)
 
     def stepper(self) -> Step:
         """The function from one step's projected input and a state to the next state."""
@@ -180,7 +200,7 @@ class SimpleRNN(Recurrent):
 
     def stepper(self) -> Step:
         recurrent, act = self.weights["recurrent_kernel"], self.activation.function
-        return lambda a, state: (act(a + state[0] @ recurrent),)
+        return lambda a, state: (act(a[0] + state[0] @ recurrent),)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -194,17 +214,14 @@ class LSTM(Recurrent):
     def tape_type(self) -> type[bptt.Tape]:
         return bptt.LSTMTape
 
-    def recur(self, h: Array) -> Array:
-        return h @ self.weights["recurrent_kernel"]
-
     def stepper(self) -> Step:
-        gate, act, recur = self.gate_activation.function, self.activation.function, self.recur
-        u = self.units
-        i, f, g, o = (np.s_[..., block * u : (block + 1) * u] for block in range(4))
+        gate, act = self.gate_activation.function, self.activation.function
+        recurrent = by_gate(self.weights["recurrent_kernel"], 4)
 
-        def step(a: Array, state: State) -> State:
-            a = a + recur(state[0])
-            return cells.lstm(a[i], a[f], a[g], a[o], state[1], gate, act)
+        def step(projected: Array, state: State) -> State:
+            a = state[0] @ recurrent
+            a += projected
+            return cells.lstm(a[0], a[1], a[2], a[3], state[1], gate, act)
 
         return step
 
@@ -230,21 +247,23 @@ class GRU(Recurrent):
 
     def stepper(self) -> Step:
         gate, act = self.gate_activation.function, self.activation.function
-        u, recurrent = self.units, self.weights["recurrent_kernel"]
-        z, r, n, both = np.s_[:, :u], np.s_[:, u : 2 * u], np.s_[:, 2 * u :], np.s_[:, : 2 * u]
-        for_gates, for_candidate = recurrent[both], recurrent[n]
+        recurrent = by_gate(self.weights["recurrent_kernel"], 3)
+        for_gates, for_candidate = recurrent[:2], recurrent[2]
         recurrent_bias = self.weights.get("recurrent_bias")
 
         def reset_before(a: Array, state: State) -> State:
-            gates = a[both] + state[0] @ for_gates
-            candidate = a[n] + cells.gru_reset(gates[r], state[0], gate) @ for_candidate
-            return (cells.gru_update(gates[z], candidate, state[0], gate, act),)
+            gates = state[0] @ for_gates
+            gates += a[:2]
+            candidate = cells.gru_reset(gates[1], state[0], gate) @ for_candidate
+            candidate += a[2]
+            return (cells.gru_update(gates[0], candidate, state[0], gate, act),)
 
         def reset_after(a: Array, state: State) -> State:
             product = state[0] @ recurrent
-            gates = a[both] + product[both]
-            candidate = a[n] + cells.gru_reset(gates[r], product[n] + recurrent_bias, gate)
-            return (cells.gru_update(gates[z], candidate, state[0], gate, act),)
+            gates = a[:2] + product[:2]
+            candidate = cells.gru_reset(gates[1], product[2] + recurrent_bias, gate)
+            candidate += a[2]
+            return (cells.gru_update(gates[0], candidate, state[0], gate, act),)
 
         return reset_after if self.reset_after else reset_before
 
@@ -284,11 +303,25 @@ class ConvLSTM(LSTM):
         same(shape[-1] if shape else 0, self.input_dim, "the input's and the kernel's channels")
         return (shape[0], *self.window.output_space(shape[2:-1]), self.units)
 
+    @property
+    def state_window(self) -> Window:
+        ones = (1,) * len(self.size)
+        return Window(self.size, ones, ones, "same")
+
     def project(self, x: Array) -> Array:
+        """As (steps, batch, *space, gates * units): a step separates the gates after its sum."""
         frames = convolve(x.reshape(-1, *x.shape[2:]), self.weights["kernel"], self.window)
-        frames += self.weights["bias"][0]
+        frames = per_channel(np.add, frames, self.weights["bias"], out=frames)
         return frames.reshape(x.shape[:2] + frames.shape[1:])
 
-    def recur(self, h: Array) -> Array:
-        ones = (1,) * len(self.size)
-        return convolve(h, self.weights["recurrent_kernel"], Window(self.size, ones, ones, "same"))
+    def stepper(self) -> Step:
+        gate, act = self.gate_activation.function, self.activation.function
+        recurrent, window = self.weights["recurrent_kernel"], self.state_window
+
+        def step(projected: Array, state: State) -> State:
+            a = convolve(state[0], recurrent, window)
+            a += projected
+            i, f, g, o = packed_copy(np.moveaxis(a.reshape(*a.shape[:-1], 4, self.units), -2, 0))
+            return cells.lstm(i, f, g, o, state[1], gate, act)
+
+        return step

@@ -8,7 +8,7 @@ import numpy as np
 from reference_engine.shapes import Array
 
 State = tuple[Array, ...]
-_BLOCK_ELEMENTS = 1 << 21  # of projected input held at once, so that memory ignores the length
+_BLOCK_ELEMENTS = 1 << 18  # of projected input held at once: it fits the cache, at any length
 
 
 class Cell(Protocol):
@@ -34,7 +34,7 @@ def scan(cell: Cell, x: Array, mask: Array | None, state: State) -> tuple[Array 
         everyone = np.logical_and.reduce(mask).tolist()
         mask = np.expand_dims(mask, tuple(range(2, h.ndim + 1)))
     step = cell.stepper()
-    block = max(1, _BLOCK_ELEMENTS // max(1, 4 * h.size))
+    block = max(1, _BLOCK_ELEMENTS // max(1, 4 * h.size, x[:, :1].size))
     for start in range(0, steps, block):
         projected = cell.project(x[:, start : start + block].swapaxes(0, 1))
         for t, a in enumerate(projected, start):

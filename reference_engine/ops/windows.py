@@ -1,14 +1,14 @@
 """Sliding windows over channels-last values (batch, *space, channels), in any number of axes."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from reference_engine.activations import LINEAR, Activation
 from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.layout import packed_copy, per_channel
 from reference_engine.ops.base import Op
 from reference_engine.shapes import Array, Dim, Shape, TensorType, fixed, product, same
 
@@ -63,7 +63,8 @@ class Window(NamedTuple):
         if not any(map(any, pads)):
             return x
         sizes = list(zip(x.shape[1:-1], pads, strict=True))
-        padded = np.full((len(x), *(n + sum(pad) for n, pad in sizes), x.shape[-1]), fill, x.dtype)
+        shape = (len(x), *(n + sum(pad) for n, pad in sizes), x.shape[-1])
+        padded = np.full(shape, fill, x.dtype) if fill else np.zeros(shape, x.dtype)
         padded[:, *(slice(pad[0], pad[0] + n) for n, pad in sizes)] = x
         return padded
 
@@ -81,10 +82,14 @@ class Window(NamedTuple):
             writeable=False,
         )
 
-    def taps(self, x: Array, fill: float = 0) -> Iterator[Array]:
-        """For each place in the window, what it sees at every position."""
-        view = self.view(x, fill)
-        return (view[..., *place, :] for place in np.ndindex(self.size))
+    def along(self, axis: int) -> "Window":
+        """The window's extent in one axis alone."""
+
+        def only(values: tuple[Any, ...], neutral: Any) -> tuple[Any, ...]:
+            return tuple(value if i == axis else neutral for i, value in enumerate(values))
+
+        padding = self.padding if self.padding == "same" else only(self.padding, (0, 0))
+        return Window(only(self.size, 1), only(self.strides, 1), only(self.dilation, 1), padding)
 
 
 def convolve(x: Array, kernel: Array, window: Window) -> Array:
@@ -112,7 +117,7 @@ def _multiply_patches(patches: Array, matrix: Array, out: Array) -> None:
         return
     block = max(_PATCH_ELEMENTS // max(each, 1), 64 if out.ndim == 2 else 1)
     for start in range(0, len(patches), block):
-        rows = np.ascontiguousarray(patches[start : start + block]).reshape(-1, len(matrix))
+        rows = packed_copy(patches[start : start + block]).reshape(-1, len(matrix))
         np.matmul(rows, matrix, out=out[start : start + block].reshape(-1, out.shape[-1]))
 
 
@@ -165,7 +170,7 @@ class Conv(Sliding):
 
     def run(self, x: Array) -> tuple[Array]:
         y = convolve(x, self.weights["kernel"], self.window)
-        y += self.weights["bias"]
+        y = per_channel(np.add, y, self.weights["bias"], out=y)
         return (self.activation.function(y),)
 
 
@@ -182,11 +187,14 @@ class Pool(Sliding):
         return (self._fold(np.add, x, 0) / counts,)
 
     def _fold(self, combine: np.ufunc, x: Array, fill: float) -> Array:
-        taps = self.window.taps(x, fill)
-        y = next(taps).copy()
-        for tap in taps:
-            combine(y, tap, out=y)
-        return y
+        """One axis at a time: fewer passes, of which the first, and largest, has long rows."""
+        for axis, size in enumerate(self.size):
+            view = self.window.along(axis).view(x, fill)
+            view = view.reshape(*view.shape[: x.ndim - 1], size, x.shape[-1])
+            x = combine(view[..., 0, :], view[..., 1, :]) if size > 1 else view[..., 0, :]
+            for place in range(2, size):
+                combine(x, view[..., place, :], out=x)
+        return x
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
