@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +16,14 @@ def _cubic(a: float) -> Callable[[Array], Array]:
     )
 
 
+def _lanczos(radius: int) -> Callable[[Array], Array]:
+    def sinc(d: Array) -> Array:  # np.sinc cannot be traced
+        angle = np.pi * np.maximum(d, 1e-9)
+        return np.sin(angle) / angle
+
+    return lambda d: (d <= radius) * sinc(d) * sinc(d / radius)
+
+
 def _mitchell(d: Array) -> Array:
     outer = ((-7 / 18 * d + 2) * d - 10 / 3) * d + 16 / 9
     return np.where(d < 1, (7 / 6 * d - 2) * d * d + 8 / 9, (d < 2) * outer)
@@ -25,8 +33,8 @@ def _mitchell(d: Array) -> Array:
 _KERNELS: dict[str, Callable[[Array], Array]] = {
     "bilinear": lambda d: np.maximum(1 - d, 0),
     "bicubic": _cubic(-0.5),
-    "lanczos3": lambda d: (d <= 3) * np.sinc(d) * np.sinc(d / 3),
-    "lanczos5": lambda d: (d <= 5) * np.sinc(d) * np.sinc(d / 5),
+    "lanczos3": _lanczos(3),
+    "lanczos5": _lanczos(5),
     "gaussian": lambda d: (d < 1.5) * np.exp(-2 * d * d),
     "mitchellcubic": _mitchell,
 }
@@ -67,23 +75,31 @@ class Resize(AlongAxis):
     def matrix(self, length: int) -> Array:
         """The (length, new length) weights of the linear map that this op is."""
         count = length * self.size if self.relative else self.size
-        samples, shift = np.arange(length)[:, None], 0.5 * self.half_pixel
-        # In float32, because TensorFlow's rounding decides which sample is nearest.
-        scale = np.float32(length) / np.float32(count)
-        centres = (np.arange(count, dtype=np.float32) + shift) * scale
+        weights = self.mixing(np.arange(length), np.arange(count), length, count, np.float32)
+        return weights.astype(self.dtype)
+
+    def mixing(
+        self, samples: Any, targets: Any, length: Any, count: Any, single: Callable[[Any], Any]
+    ) -> Any:
+        """`matrix` from the old and new positions and their numbers, which may all be traced.
+
+        `single` rounds to float32: TensorFlow's rounding decides which sample is nearest.
+        """
+        samples, shift = samples[:, None], 0.5 * self.half_pixel
+        scale = single(length / count)
+        centres = single((targets + shift) * scale)
         if self.method == "nearest":
             weights = samples == np.minimum(np.floor(centres), length - 1)
-        elif self.method == "area":
-            edges = np.arange(count + 1) * (length / count)
-            covered = np.minimum(samples + 1, edges[1:]) - np.maximum(samples, edges[:-1])
-            weights = np.maximum(covered, 0)
+        elif self.method == "area":  # in units of 1 / count, where the edges are whole numbers
+            ends = np.minimum((samples + 1) * count, (targets + 1) * length)
+            weights = np.maximum(ends - np.maximum(samples * count, targets * length), 0)
         else:
             points = centres - shift
             if self.method == "bicubic" and not self.antialias:
                 points = np.rint(points * 1024) / 1024  # TensorFlow reads this kernel from a table
-            width = max(scale, 1) if self.antialias else 1
+            width = np.maximum(scale, 1) if self.antialias else 1
             weights = _KERNELS[self.method](np.abs(samples - points) / width)
-        return (weights / weights.sum(axis=0)).astype(self.dtype)
+        return weights / weights.sum(axis=0)
 
     def run(self, x: Array) -> tuple[Array]:
         resized = np.tensordot(x, self.matrix(x.shape[self.axis]), (self.axis, 0))
