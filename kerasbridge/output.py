@@ -8,7 +8,7 @@ from pathlib import Path
 from kerasbridge.errors import ConversionError
 from reference_engine.atomic import replacing
 
-_OTHER_NAME = "Choose another output with -o."
+_OTHER_NAME = "Choose another name for the output."
 
 
 @contextmanager

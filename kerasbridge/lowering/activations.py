@@ -56,6 +56,7 @@ def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
     if isinstance(given, dict):
         return _from_layer(layer, given)
     if function := layer.context.supplied(str(given)):
+        layer.note(f"{key} supplied by the user")
         return function
     if given == "glu":
         return gated_linear
