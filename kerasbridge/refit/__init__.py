@@ -1,19 +1,19 @@
 """An approximate strict copy of a model that has no exact one, trained on the user's inputs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.refit import samples
+from kerasbridge.refit import holdout, samples
 from kerasbridge.refit.imitation import Imitation
 from kerasbridge.strict import departures
 from reference_engine import EngineError, Model
 from reference_engine.activations import SIGMOID
-from reference_engine.feeds import cast_inputs, gather_inputs
+from reference_engine.feeds import cast_inputs, fitting_types, gather_inputs
 from reference_engine.graph import Graph
 from reference_engine.ops import Op, Recurrent
 from reference_engine.shapes import Array
@@ -21,12 +21,10 @@ from reference_engine.training.backprop import describe, is_trainable
 from reference_engine.training.objective import output_masks
 from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 
-MIN_ROWS = 20
-MAX_HELD_OUT = 2000
 _BATCH = 32
 _SECONDS = 45  # of estimated work, by default
 _MIN_STEPS, _MAX_STEPS = 50, 30_000
-VARIED = 0.75
+_VARIED = 0.75  # the largest share of a batch that is recombined
 
 
 class RefitResult(NamedTuple):
@@ -78,8 +76,8 @@ def _refit(
     inputs = _checked_inputs(original, given)
     stateful = any(isinstance(op, Recurrent) and op.stateful for op in original.ops.values())
     stride = (model.stateful_batch or 1) if stateful else 0
-    held = _held_out(len(inputs[0]), stride)
-    training, held_out = ([x[rows] for x in inputs] for rows in (~held, held))
+    parts = holdout.split_batches(len(inputs[0]), stride) if stride else holdout.split(inputs)
+    training, held_out = ([x[rows] for x in inputs] for rows in parts)
     rows, rng = len(training[0]), np.random.default_rng(seed)
 
     wanted = _outputs(original, held_out, stride)
@@ -129,11 +127,9 @@ def _strict_op(op: Op) -> Op:
 
 def _checked_inputs(graph: Graph, given: Sequence[Array]) -> list[Array]:
     inputs = cast_inputs(graph, gather_inputs(graph, given))
-    if (rows := len(inputs[0])) < MIN_ROWS:
-        raise ConversionError(
-            f"Refit needs at least {MIN_ROWS} rows of input, to train on some and measure on "
-            f"others, but got {rows}. Hundreds or more, like those in use, work best."
-        )
+    fitting_types(graph, [x.shape for x in inputs])
+    if not len(inputs[0]):
+        raise ConversionError("Cannot refit: the input has no rows.")
     for spec, x in zip(graph.inputs, inputs, strict=True):
         if not np.isfinite(x).all():
             raise ConversionError(
@@ -142,31 +138,15 @@ def _checked_inputs(graph: Graph, given: Sequence[Array]) -> list[Array]:
     return inputs
 
 
-def _held_out(rows: int, stride: int) -> Array:
-    """A fifth of the rows, in a few runs: neighbouring windows of a series nearly repeat each
-    other, so scattered rows would flatter the copy. A stateful model gets one run of batches."""
-    count, held = min(rows // 5, MAX_HELD_OUT), np.zeros(rows, bool)
-    if stride:
-        if rows < 2 * stride:
-            raise ConversionError(
-                f"This stateful model needs two batches of {stride} rows or more."
-            )
-        held[rows - max(1, count // stride) * stride :] = True
-    else:
-        for part in np.array_split(held, 4):
-            part[-(count // 4) :] = True
-    return held
-
-
 def _batches(
     graph: Graph, training: list[Array], steps: int, stride: int, rng: np.random.Generator
-) -> Any:
+) -> Iterator[samples.Batch]:
     if stride:
         return samples.consecutive(training, _BATCH, stride, rng)
     masked = any(isinstance(n.op, Recurrent) and any(n.inputs[1:2]) for n in graph.nodes)
     # The more often each row would be seen, the more the copy would learn those rows alone.
     repeats = steps * _BATCH / len(training[0])
-    return samples.shuffled(training, _BATCH, VARIED * repeats / (repeats + 10), masked, rng)
+    return samples.shuffled(training, _BATCH, _VARIED * repeats / (repeats + 10), masked, rng)
 
 
 def _outputs(graph: Graph, inputs: list[Array], stride: int) -> Array:

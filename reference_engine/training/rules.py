@@ -182,7 +182,7 @@ def _attention(
     d_weights = dy @ v.swapaxes(2, 3) + (0 if d_weights is None else d_weights)
     d_scores = Differentiable(Activation("softmax")).mix(weights, d_weights)
     # A query that may look nowhere has even weights, whatever its scores.
-    d_scores *= np.tri(*weights.shape[2:], dtype=bool) if op.causal else True
+    d_scores *= np.tri(weights.shape[2], weights.shape[3], dtype=np.bool_) if op.causal else True
     d_scores *= True if mask is None else mask
     return [d_scores @ k, d_scores.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ dy]
 
