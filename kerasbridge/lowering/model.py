@@ -17,6 +17,7 @@ from reference_engine.errors import EngineError
 from reference_engine.graph import Graph, Input, LayerCall, Node, upstream
 from reference_engine.ops.base import Precision
 from reference_engine.shapes import TensorType
+from reference_engine.text import printable
 
 _LISTED = 40  # blockers in one message
 
@@ -32,7 +33,7 @@ class Lowered:
     def explain(self) -> str:
         failures = list({failure.path: failure for failure in self.walk.failures}.values())
         lines = [
-            f"  layer {f.path!r} ({f.layer.spec.source_kind}): {f.reason}"
+            printable(f"  layer {f.path!r} ({f.layer.spec.source_kind}): {f.reason}")
             for f in failures[:_LISTED]
         ]
         lines += [f"  and {len(failures) - _LISTED} more"] * (len(failures) > _LISTED)

@@ -217,8 +217,8 @@ def _check_shape(ref: Ref, value: Any) -> None:
         pairs = zip(ref.shape[1:], value.dims[1:], strict=True)
         if any(type(a) is type(b) and a != b for a, b in pairs):
             raise ConversionError(
-                f"layer {ref.layer!r} gave the shape {ref.shape}, but the settings in the file give "
-                f"{value.dims}. Some releases of Keras do not save `output_padding`."
+                f"layer {ref.layer!r} gave the shape {ref.shape}, but its settings in the file "
+                f"give {value.dims}. Some releases of Keras do not save `output_padding`."
             )
 
 
