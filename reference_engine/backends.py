@@ -14,7 +14,7 @@ from reference_engine.shapes import Array
 Backend = Literal["auto", "numpy", "fast"]
 Kernel = Callable[..., tuple[Array, ...]]
 
-_INSTALL = 'the fast backend needs Numba: pip install "kerasbridge[fast]"'
+_INSTALL = "the fast backend needs Numba: in the kerasbridge checkout, run pip install '.[fast]'"
 _STARTUP_SECONDS = 0.5  # to import Numba and load its cached kernels
 # Roughly what the compiled kernels save over NumPy, in seconds.
 _SAVED_A_STEP, _SAVED_A_RESULT, _SAVED_A_TERM = 8e-6, 2e-9, 1e-11

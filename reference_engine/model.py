@@ -181,13 +181,13 @@ class Model(Trainable):
         """Hooks with which the stateful layers start from `carried` and leave their state in it."""
 
         def carry(node: Node, kernel: Kernel, arguments: list[Array]) -> tuple[Array, ...]:
-            x, mask, initial = arguments[0], arguments[1:2] or [None], arguments[2:]
+            x, mask, initial = arguments[0], (*arguments, None)[1], arguments[2:]
             held = carried.get(node.name, ())
             if held and len(held[0]) != len(x):
                 raise InputError(
                     f"the state has {len(held[0])} rows, not {len(x)}; call reset_states() first"
                 )
-            outputs = kernel(x, *mask, *(initial or held))
+            outputs = kernel(x, mask, *(initial or held))
             carried[node.name] = tuple(state.copy() for state in outputs[1:])
             return outputs
 

@@ -94,8 +94,10 @@ class StreamPlan:
                 arrays.append(array := np.asarray(state[name], dtype))
             except (TypeError, ValueError):
                 raise StreamError(_FOREIGN_STATE) from None
-            grown = axis is not None and array.ndim == len(shape)
-            if array.shape != (with_dim(shape, axis, array.shape[axis]) if grown else shape):
+            allowed: Shape = shape
+            if axis is not None and array.ndim == len(shape):
+                allowed = with_dim(shape, axis, array.shape[axis])
+            if array.shape != allowed:
                 raise StreamError(f"{_FOREIGN_STATE}; {name!r} is {array.shape}, not {shape}")
         return arrays
 

@@ -6,6 +6,8 @@ compiled once for all layers and a new activation costs only its own few instruc
 """
 
 import hashlib
+import marshal
+import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -19,6 +21,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
+from reference_engine import activations, cells
 from reference_engine.fast.emit import Word
 from reference_engine.fast.native import OPTIONS, ArrayArgument, annotated_types, record_type
 from reference_engine.fast.target import PROCESSOR
@@ -26,11 +29,13 @@ from reference_engine.fast.target import PROCESSOR
 _WRITERS: dict[str, tuple[Callable[..., None], tuple[Any, ...]]] = {}
 _ROUTINES: dict[str, Any] = {}  # machine code lives as long as its Python object
 
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread
+    _take, _free = global_compiler_lock.acquire, global_compiler_lock.release
+    os.register_at_fork(before=_take, after_in_parent=_free, after_in_child=_free)
+
 
 @cache
-def kernel(
-    function: Callable[..., Any],
-) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """The compiled function. For a pointer it takes an array, on trust, or None."""
     arguments = tuple(
         ArrayArgument(kind.dtype) if isinstance(kind, types.CPointer) else kind
@@ -85,15 +90,21 @@ def _fingerprint(function: Callable[..., Any], *settings: Any) -> str:
     each its own cache files, so processes that compile at the same time cannot mix them up.
     """
     named = [getattr(setting, "__name__", setting) for setting in settings]
-    facts = repr((function.__module__, named, PROCESSOR, numba.__version__, _sources()))
+    facts = repr((function.__module__, named, PROCESSOR, numba.__version__, _SOURCES))
     return f"{function.__name__}_{hashlib.sha256(facts.encode()).hexdigest()[:20]}"
 
 
-@cache
-def _sources() -> str:
+def _digest_sources() -> str:
+    """The cells and activations also count as loaded: their files may have changed since."""
     here = Path(__file__).parent
-    paths = [*sorted(here.glob("*.py")), here.parent / "cells.py", here.parent / "activations.py"]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+    paths = [*sorted(here.glob("*.py")), Path(cells.__file__), Path(activations.__file__)]
+    loaded = [*vars(cells).values(), *vars(activations).values(), *activations.FUNCTIONS.values()]
+    code = [function.__code__ for function in loaded if isinstance(function, FunctionType)]
+    # Later versions of marshal's format vary with reference counts.
+    return hashlib.sha256(marshal.dumps((code, [p.read_bytes() for p in paths]), 2)).hexdigest()
+
+
+_SOURCES = _digest_sources()
 
 
 def _renamed(function: Any, name: str) -> FunctionType:

@@ -35,7 +35,8 @@ def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
     )
 
     def run(x: Array) -> tuple[Array, ...]:
-        weights, key = op.weights, (x.shape, threads.limit)
+        weights: Any = op.weights
+        key = x.shape, threads.limit
         compute, shape = weights.cache.get(key) or _prepare(op, weights, *key)
         x, y = ascontiguousarray(window.pad(x, fill) if window else x, FLOAT), empty(shape, FLOAT)
         compute(x, y)
@@ -48,22 +49,24 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
     """All that a call on inputs of this shape needs: a runner, and the output's shape."""
     y_shape: Any = op.infer(TensorType(shape))[0].shape
     rows, filters = math.prod(y_shape[:-1]), y_shape[-1]
+    if not rows * filters:
+        return lambda x, y: None, y_shape
     apart = isinstance(op, Pool) or (isinstance(op, Conv) and op.groups > 1)
     if isinstance(op, Dense):
         starts, columns, sample_size = np.zeros(1), np.arange(op.input_dim), op.input_dim
     else:
-        starts, columns, sample_size = _offsets(op.window, shape, 1 if apart else op.channels)
+        starts, columns, sample_size = _offsets(op.window, shape, 1 if apart else shape[-1])
     packed = weights.cache.get("packed")
     if packed is None or isinstance(op, Pool):
         packed = remember(weights.cache, "packed", _pack(op, weights, filters))
     padded = vectors(filters) * LANES
     # A single row is bound by loading its weights, and each result costs as much as 16 terms.
     count = useful_threads(max(rows, 3) * (len(columns) * (1 + 3 * apart) + 16) * padded, limit)
-    task_rows = BLOCK * max(1, math.ceil(rows / (BLOCK * _TASKS_A_THREAD * count)))
+    task_rows = BLOCK * math.ceil(rows / (BLOCK * _TASKS_A_THREAD * count))
     task_filters = padded if apart else min(padded, _TASK_FILTERS)
     if not apart and rows <= BLOCK:
         task_filters = min(task_filters, math.ceil(padded / LANES / count) * LANES)
-    tasks = max(1, math.ceil(rows / task_rows)) * math.ceil(filters / task_filters)
+    tasks = math.ceil(rows / task_rows) * math.ceil(filters / task_filters)
     activation = getattr(op, "activation", LINEAR)
     combine = (per_channel, isinstance(op, Pool)) if apart else (multiply,)
     job = Slide(

@@ -30,7 +30,8 @@ def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
     has_c = len(op.state_names) == 2
 
     def run(x: Array, mask: Any = None, h0: Any = None, c0: Any = None) -> tuple[Array, ...]:
-        weights, key = op.weights, (x.shape, threads.limit)
+        weights: Any = op.weights
+        key = x.shape, threads.limit
         compute, y_shape, shape = weights.cache.get(key) or _prepare(op, weights, *key)
         # The loop reads raw memory, so nothing of another size or layout may reach it.
         if mask is not None:
@@ -112,7 +113,7 @@ def _divide(
     rows = 2 * TILE_ROWS if size <= _CACHED_WEIGHTS else _PROJECTED_ROWS
     sharing = min(count, vectors(op.units), step // stages // _WORTH_A_MEETING)
     # Dividing the rows needs no meetings, but then every thread reads all the weights.
-    if sharing > 1 and batch < count * rows // (4 if size <= _CACHED_WEIGHTS else 2):
+    if sharing > 1 and 0 < batch < count * rows // (4 if size <= _CACHED_WEIGHTS else 2):
         units = math.ceil(vectors(op.units) / sharing) * LANES
         tasks = math.ceil(op.units / units)
         return Team(tasks, move_count(steps, stages), tasks), batch, units

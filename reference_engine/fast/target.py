@@ -1,5 +1,7 @@
 """The vector registers of the processor that Numba compiles for."""
 
+from typing import Any
+
 from llvmlite import binding
 from numba.core.registry import cpu_target
 
@@ -26,6 +28,6 @@ LANES = _lanes()  # float32 values in a register
 REGISTERS = 16 if IS_X86 and LANES < 16 else 32
 
 
-def vectors(count: int) -> int:
-    """How many vectors hold `count` values."""
+def vectors(count: Any) -> Any:
+    """How many vectors hold `count` values; `count` is an integer or a `Word`."""
     return (count + LANES - 1) // LANES

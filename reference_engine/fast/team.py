@@ -14,7 +14,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy import zeros
 
 from reference_engine.fast.native import (
     FLOAT,
@@ -136,7 +136,7 @@ def runner(kernel: Callable[..., bool], record: Any, size: int) -> Callable[...,
 
 
 def _run_together(kernel: Callable[..., bool], job: Pinned, size: int, *arrays: Any) -> None:
-    arrays = np.zeros(size, FLOAT), *arrays
+    arrays = zeros(size, FLOAT), *arrays
     wanted = job.record.team.threads - 1
     if _helpers.count < wanted:
         _helpers.grow(wanted)

@@ -160,13 +160,14 @@ class Recurrent(Layer):
 
     def shown(self, mask: Array) -> Array:
         """Where the output is `h` rather than zero: (batch, steps), or (batch,) for a last step."""
+        if self.masked_output == "state":
+            return np.ones(mask.shape if self.return_sequences else len(mask), bool)
         order = slice(None, None, -1 if self.reverse else 1)
         shown = mask[:, order]
         if self.masked_output == "previous":
             shown = np.logical_or.accumulate(shown, axis=1)
-        elif self.masked_output == "state":
-            shown = np.ones_like(shown)
-        return shown[:, order] if self.return_sequences else shown[:, -1]
+        # A streamed chunk may arrive here with no steps.
+        return shown[:, order] if self.return_sequences else shown[:, -1:].any(axis=1)
 
     @staticmethod
     def blank(y: Array, shown: Array) -> Array:

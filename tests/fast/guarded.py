@@ -1,0 +1,54 @@
+"""Random layers on memory that ends, or begins, at a forbidden page, so that overruns crash.
+
+python -m tests.fast.guarded COUNT
+"""
+
+import ctypes
+import mmap
+import sys
+
+import numpy as np
+
+from reference_engine import set_threads
+from reference_engine.fast import feedforward, product, recurrent, target, team
+from tests.fast.layers import assert_agree, random_feedforward, random_recurrent
+
+rng = np.random.default_rng(1)
+_protect = ctypes.CDLL(None).mprotect
+_protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+
+def guarded_zeros(shape, dtype=np.float32):
+    size, page = int(np.prod(shape)) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, (size // page + 3) * page), np.uint8)
+    for guard in (memory[:page], memory[-page:]):
+        assert _protect(guard.ctypes.data, page, 0) == 0
+    start = page if rng.random() < 0.3 else len(memory) - page - size
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def guarded_copy(x, dtype):
+    copy = guarded_zeros(x.shape, dtype)
+    copy[...] = x
+    return copy
+
+
+def guarded_garbage(shape, dtype):
+    """NaN shows any element that a kernel fails to write."""
+    return guarded_copy(np.full(shape, np.nan), dtype)
+
+
+def main(count):
+    for module in (recurrent, feedforward):
+        module.empty, module.ascontiguousarray = guarded_garbage, guarded_copy
+    product.aligned_zeros = team.zeros = guarded_zeros
+    team._STACK_FLOATS = 0
+    for index in range(count):
+        set_threads(1 + index % 3)
+        assert_agree(*random_recurrent(rng))
+        assert_agree(*random_feedforward(rng))
+    print(target.LANES)
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))

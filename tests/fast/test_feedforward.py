@@ -1,0 +1,73 @@
+"""Compiled dense layers, convolutions, pooling and activations against NumPy and float64."""
+
+import numpy as np
+import pytest
+
+from reference_engine import Activation, Dense, Sequential
+from reference_engine.activations import FUNCTIONS
+from reference_engine.fast import kernel_for
+from reference_engine.fast.vector import ACTIVATIONS
+from reference_engine.ops import Conv, Pool, Slice
+from tests.fast.layers import assert_agree, blank, outputs_of, random_feedforward, randomised
+
+WINDOW = {"size": (2,), "strides": (1,), "dilation": (1,), "padding": "same"}
+
+
+def test_random_layers(rng):
+    for _ in range(150):
+        op, inputs = random_feedforward(rng)
+        assert kernel_for(op)
+        assert_agree(op, inputs)
+
+
+def test_nan_infinity_and_strides(rng):
+    for _ in range(40):
+        op, (x,) = random_feedforward(rng)
+        if x.size:
+            x.flat[rng.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
+        assert_agree(op, [np.asfortranarray(x)])
+
+
+def activated(activation, x, backend, dtype="float32"):
+    op = Dense(1, 1, activation)
+    op.set_weights([[1]], [[0]])
+    return outputs_of(op, [np.reshape(x, (-1, 1))], backend, dtype)[0].ravel()
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_activations_over_the_whole_range(name):
+    sizes = np.r_[np.geomspace(1e-20, 1e10, 2000), np.linspace(0, 110, 4001), np.inf, np.nan]
+    x = np.r_[sizes, -sizes].astype(np.float32)
+    fast, plain = activated(name, x, "fast"), activated(name, x, "numpy")
+    # These two subtract nearly equal numbers on both backends.
+    floor = 3e-7 if name in ("gelu_tanh", "hard_sigmoid", "hard_silu") else 1e-35
+    np.testing.assert_allclose(fast, plain, rtol=6e-7 * (name in ACTIVATIONS), atol=floor)
+
+
+@pytest.mark.parametrize("slope", [0.0, -3.0, 1e300, np.inf, np.nan])
+def test_each_parameter_gets_its_own_code(slope):
+    x, activation = np.float32([-2, 0, 3]), Activation("leaky_relu", slope)
+    expected = activated(activation, x, "numpy")
+    np.testing.assert_array_equal(activated(activation, x, "fast"), expected)
+
+
+def test_other_layers_run_on_numpy(rng):
+    grouped = randomised(blank(Conv, **WINDOW, channels=6, filters=4, groups=2), rng)
+    for op in (grouped, Pool(**WINDOW, function="mean")):
+        assert kernel_for(op) is None
+        assert_agree(op, [rng.standard_normal((2, 7, 6), np.float32)])
+
+
+def test_subclasses_and_float64_run_on_numpy():
+    class Doubled(Dense):
+        def run(self, x):
+            return (2 * super().run(x)[0],)
+
+    assert kernel_for(Doubled(2, 3)) is None
+    assert kernel_for(Dense(2, 3, dtype="float64")) is None
+
+
+@pytest.mark.parametrize("backend", ["numpy", "fast"])
+def test_pooling_of_no_channels(backend):
+    layers = [Dense(3, 4), Slice(2, 2, 2), Pool(**WINDOW, function="max")]
+    assert Sequential(layers, (5, 3), backend).predict(np.ones((2, 5, 3))).shape == (2, 5, 0)

@@ -1,0 +1,116 @@
+"""What only a fresh process shows: other processors, the disk cache, and what gets imported."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from reference_engine.fast.target import LANES
+from tests.corpus import FIXTURES, ROOT
+
+
+def python(*arguments, cwd=ROOT, **variables):
+    """The words that it prints. A variable of None is unset."""
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"} | variables
+    environment = {name: str(value) for name, value in environment.items() if value is not None}
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.parametrize(
+    ("name", "features", "lanes"),
+    [
+        pytest.param(None, None, LANES, id="host"),
+        pytest.param("generic", "", 4, id="generic"),
+        pytest.param("haswell", "", 8, marks=pytest.mark.skipif(LANES < 16, reason="no wider")),
+        pytest.param(
+            *("generic", "+avx", 8),
+            marks=[pytest.mark.slow, pytest.mark.skipif(LANES < 8, reason="no AVX")],
+        ),
+    ],
+)
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_each_processor_is_right_and_stays_in_bounds(name, features, lanes):
+    variables = {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features}
+    assert python("-m", "tests.fast.guarded", 60, **variables) == [str(lanes)]
+
+
+# Prints a layer's result on each backend, and whether Numba compiled anything.
+_PREDICT = """
+import pathlib, sys
+import reference_engine as engine
+if "edit" in sys.argv:
+    cells = pathlib.Path("reference_engine/cells.py")
+    cells.write_text(cells.read_text().replace("(1.0 - z) * act(n)", "(2.0 - z) * act(n)"))
+from numba.core import event
+layer = getattr(engine, sys.argv[1])(1, 2, random_state=0)
+with event.install_recorder("numba:run_pass") as passes:
+    for backend in ("fast", "numpy"):
+        print(f"{engine.Sequential([layer], (2, 1), backend).predict([[[1], [2]]]).sum():.4f}")
+print("compiled" if passes.buffer else "cached")
+"""
+
+
+@pytest.fixture
+def predict(tmp_path):
+    """A function that predicts with a copy of the engine, in `tmp_path`."""
+    package = tmp_path / "reference_engine"
+    shutil.copytree(ROOT / package.name, package, ignore=shutil.ignore_patterns("__pycache__"))
+
+    def predict(*arguments, home=tmp_path / "home"):
+        places = {"NUMBA_CACHE_DIR": None, "XDG_CACHE_HOME": home, "HOME": home}
+        fast, plain, how = python("-c", _PREDICT, *arguments, cwd=tmp_path, **places)
+        assert fast == plain
+        return fast, how
+
+    return predict
+
+
+def test_the_cache_is_never_stale(predict):
+    """The first process even edits the cell between importing and compiling it."""
+    assert predict("GRU", "edit")[0] != predict("GRU")[0]
+
+
+def test_a_read_only_install_and_a_damaged_cache(predict, tmp_path):
+    # A file in the way of a folder stops even root.
+    (blocked := tmp_path / "reference_engine" / "fast" / "__pycache__").touch()
+    assert predict("Dense", home=blocked)[1] == "compiled"
+    assert [predict("Dense")[1], predict("Dense")[1]] == ["compiled", "cached"]
+    assert (entries := list(tmp_path.glob("home/**/*activate*.nbc")))
+    for path in entries:
+        path.write_bytes(path.read_bytes()[:100])
+    assert predict("Dense")[1] == "compiled"
+
+
+_COMMAND = """
+import sys
+from kerasbridge.cli import main
+main(sys.argv[1:], standalone_mode=False)
+print("numba" in sys.modules or "llvmlite" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize("command", ["convert", "inspect", "predict"])
+def test_short_commands_never_load_numba(command, tmp_path):
+    rest = {
+        "convert": ["-o", tmp_path / "model.fused.safetensors"],
+        "inspect": [],
+        "predict": [FIXTURES / "windows.npy", "-o", tmp_path / "y.npy"],
+    }
+    assert (
+        python("-c", _COMMAND, command, FIXTURES / "forecaster.h5", *rest[command])[-1] == "False"
+    )
+
+
+@pytest.mark.parametrize("variable", ["NUMBA_NUM_THREADS", "OMP_NUM_THREADS"])
+def test_the_environment_limits_the_threads(variable):
+    code = "import reference_engine; print(reference_engine.set_threads(2))"
+    assert python("-c", code, **{variable: 1}) == ["1"]
+
+
+def test_without_the_jit_numpy_runs():
+    assert len(set(python("-c", _PREDICT, "GRU", NUMBA_DISABLE_JIT=1)[:2])) == 1

@@ -1,0 +1,102 @@
+"""Threads, forked workers and pickling."""
+
+import multiprocessing
+import pickle
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from numba.core.compiler_lock import global_compiler_lock
+
+from reference_engine import GRU, LSTM, ConfigError, Dense, Sequential, set_threads
+from tests.fast.layers import randomised
+
+forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+@pytest.fixture
+def model(rng):
+    layers = [LSTM(20, 250, return_sequences=True), GRU(250, 330), Dense(330, 900)]
+    return Sequential([randomised(op, rng) for op in layers], backend="fast")
+
+
+@pytest.fixture
+def batches(rng):
+    """Threads divide the units for the small ones, and the rows for the large one."""
+    return [rng.standard_normal((rows, 12, 20), np.float32) for rows in (1, 3, 80)]
+
+
+def helpers():
+    return sum(thread.name == "reference_engine" for thread in threading.enumerate())
+
+
+def in_fork(function):
+    """The function's result, from a forked child."""
+    context = multiprocessing.get_context("fork")
+    ours, theirs = context.Pipe()
+    child = context.Process(target=lambda: theirs.send(function()))
+    child.start()
+    theirs.close()
+    try:
+        assert ours.poll(120), "the child hangs"
+        return ours.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+def test_the_number_of_threads_changes_no_bit(model, batches):
+    set_threads(1)
+    expected = list(map(model.predict, batches))
+    for count in (2, 3, 8):
+        set_threads(count)
+        np.testing.assert_equal(list(map(model.predict, batches)), expected)
+
+
+def test_concurrent_callers(model, batches):
+    def work(x):
+        return model.predict(x), model.stream(x, model.initial_state(len(x)))[0]
+
+    with ThreadPoolExecutor(6) as pool:
+        results = list(pool.map(work, batches * 12))
+    np.testing.assert_equal(results, list(map(work, batches)) * 12)
+
+
+def test_pickling_after_use(model, batches):
+    size, expected = len(pickle.dumps(model)), model.predict(batches[0])
+    model.stream(batches[0], model.initial_state())
+    data = pickle.dumps(model)
+    assert len(data) < 1.01 * size  # no packed weights, and so no addresses
+    np.testing.assert_array_equal(pickle.loads(data).predict(batches[0]), expected)
+
+
+@forks
+@pytest.mark.parametrize("limit", [1, 2, 3])
+def test_a_forked_worker_starts_its_own_threads_up_to_the_limit(model, batches, limit):
+    expected = list(map(model.predict, batches))
+    assert helpers()
+    set_threads(limit)
+    results = in_fork(lambda: (list(map(model.predict, batches)), helpers()))
+    np.testing.assert_equal(results, (expected, limit - 1))
+
+
+@forks
+def test_forking_while_another_thread_compiles(model, batches):
+    started = threading.Event()
+
+    def compile_slowly():
+        with global_compiler_lock:
+            started.set()
+            threading.Event().wait(0.2)
+
+    expected = pickle.loads(pickle.dumps(model)).predict(batches[0])
+    threading.Thread(target=compile_slowly).start()
+    started.wait()
+    np.testing.assert_array_equal(in_fork(lambda: model.predict(batches[0])), expected)
+
+
+@pytest.mark.parametrize("count", [0, -1, 1.5, None])
+def test_a_bad_limit_is_refused(count):
+    with pytest.raises(ConfigError, match="at least 1"):
+        set_threads(count)
