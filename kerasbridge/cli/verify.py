@@ -1,29 +1,14 @@
 import sys
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
-from kerasbridge.cli.shared import PATH, progress_bar, takes_model
-from kerasbridge.output import new_file
+from kerasbridge.cli.shared import PATH, SeveralInputs, progress_bar, takes_model
+from kerasbridge.output import checked_target, new_file
 from kerasbridge.sources import Source
 
 
-class _SeveralInputs(click.Command):
-    """`--input a b` means `--input a --input b`, which is all that Click knows."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        spelled, option = list[str](), ""
-        for arg in args:
-            if arg.startswith("-"):
-                option = arg
-            elif option == "--input" and spelled[-1] != option:
-                spelled.append(option)
-            spelled.append(arg)
-        return super().parse_args(ctx, spelled)
-
-
-@click.command(cls=_SeveralInputs)
+@click.command(cls=SeveralInputs)
 @takes_model
 @click.argument("converted", type=PATH, required=False)
 @click.option(
@@ -71,26 +56,24 @@ def verify(
     if len(set(written)) < len(written):
         raise click.UsageError("--junit, --report and --record each need a file of their own.")
     protected = [*source.files, *inputs, *filter(None, (converted, replay))]
-    with ExitStack() as stack:
-        # Opened first, so that a wrong path is reported before TensorFlow starts.
-        files = [
-            (stack.enter_context(new_file(path, protected)), render)
-            for path, render in ((junit, reports.as_junit), (report, reports.as_html))
-            if path
-        ]
-        with progress_bar("Verifying") as progress:
-            result = verifying.verify(
-                source,
-                converted,
-                input_files=inputs,
-                python=python,
-                record=record,
-                replay=replay,
-                tolerance=tolerance,
-                progress=progress,
-            )
-        for file, render in files:
-            file.write_text(render(result), "utf-8")
+    pairs = (junit, reports.as_junit), (report, reports.as_html)
+    files = {path: render for path, render in pairs if path}
+    for path in files:
+        checked_target(path, protected)
+    with progress_bar("Verifying") as progress:
+        result = verifying.verify(
+            source,
+            converted,
+            input_files=inputs,
+            python=python,
+            record=record,
+            replay=replay,
+            tolerance=tolerance,
+            progress=progress,
+        )
+    for path, render in files.items():
+        with new_file(path) as temporary:
+            temporary.write_text(render(result), "utf-8")
     if print_json:
         click.echo(reports.as_json(result))
     if not print_json or result.exit_status == 2:

@@ -27,7 +27,7 @@ def diagnose(faulty: LayerRun, original: LayerRun | None, tolerance: float) -> s
     finds what cannot be undone, such as a lost bias. If not, the mistake is undone in the faulty
     layer, to see whether Keras' output results.
     """
-    if original is None or not original.expected or original.names != faulty.names:
+    if original is None or not original.expected or len(original.names) != len(faulty.names):
         return _search(faulty, faulty.expected, tolerance, undoing=True)
     if measure(original.alone, original.expected).relative > tolerance:
         return _search(faulty, faulty.expected, tolerance, undoing=True)
@@ -41,12 +41,12 @@ def _search(
     worst_first = sorted(range(len(errors)), key=errors.__getitem__, reverse=True)
 
     def explains(nodes: Sequence[Node]) -> bool:
-        reruns = []
-        for batch in worst_first:
-            reruns.append(layer.rerun(nodes, batch))
-            if measure(reruns[-1:], [targets[batch]]).relative > max(tolerance, errors[batch] / 20):
-                return False
-        return True
+        """Whether at most a twentieth of the error is left, in every batch."""
+        return all(
+            measure([layer.rerun(nodes, batch)], [targets[batch]]).relative
+            <= max(tolerance, min(errors[batch], 1) / 20)
+            for batch in worst_first
+        )
 
     with np.errstate(all="ignore"):
         return next((name for name, nodes in _mistakes(layer, undoing) if explains(nodes)), None)
@@ -175,6 +175,8 @@ def _edits(faulty: LayerRun, original: LayerRun) -> str | None:
 
 
 def _edit(ours: Array, theirs: Array | None) -> str:
+    if not np.isfinite(ours).all():
+        return "holds NaN or infinity"
     if theirs is not None and theirs.shape == ours.shape and theirs.any():
         factor = float(np.vdot(ours, theirs) / np.vdot(theirs, theirs))
         if np.allclose(ours, factor * theirs, rtol=1e-4, atol=0):

@@ -1,9 +1,13 @@
 """From numbers to a status for each layer and output."""
 
+from collections.abc import Collection
 from functools import cached_property
 from math import inf
 
-from kerasbridge.verify.errors import Error, Series, blindness, by_step, measure
+import numpy as np
+
+from kerasbridge.spec import leaves
+from kerasbridge.verify.errors import Error, Series, blindness, by_step, distance, measure
 from kerasbridge.verify.record import Record
 from kerasbridge.verify.result import Row, Status
 from kerasbridge.verify.runs import EngineRun, LayerRun
@@ -18,23 +22,39 @@ _ROUNDING_MARGIN, _ROUNDING_LIMIT = 10, 1e-2
 
 
 class Judge:
-    """`original` is the model as it converts now, against which rounding is measured."""
+    """`original` is the model as it converts now, against which rounding is measured. `as_read` is
+    what the Keras of the record takes it to mean."""
 
-    def __init__(self, original: Graph, record: Record, tolerance: float | None) -> None:
+    def __init__(
+        self, original: Graph, as_read: Graph, record: Record, tolerance: float | None
+    ) -> None:
         self.original, self.record, self.tolerance = original, record, tolerance
+        self.single = EngineRun(Model(original, "numpy"), record)
+        self.disputed: set[tuple[str, int]] = set()
+        if as_read is not original:
+            self._set_aside_known_changes(EngineRun(Model(as_read, "numpy"), record))
+            self.single = EngineRun(Model(original, "numpy"), record)
 
-    @cached_property
-    def single(self) -> EngineRun:
-        return EngineRun(Model(self.original, "numpy"), self.record)
+    def _set_aside_known_changes(self, changed: EngineRun) -> None:
+        """Where this Keras is known to differ from the writer, its values prove nothing, so ours
+        replace them in the record. They are known not to reach the outputs."""
+        for key, layer in self.single.layers.items():
+            other = changed.layers.get(key)
+            if other and other.names and len(other.names) == len(layer.names):
+                sides = map(leaves, (layer.expected, layer.end_to_end, other.end_to_end))
+                for keras, ours, theirs in zip(*sides, strict=True):
+                    if keras.shape == ours.shape == theirs.shape and distance(ours, theirs).any():
+                        np.copyto(keras, ours, "unsafe", where=distance(ours, theirs) > 0)
+                        self.disputed.add(key)
 
     @cached_property
     def double(self) -> EngineRun:
         return EngineRun(Model(self.original, "numpy", "float64"), self.record)
 
-    def layers(self, run: EngineRun, approximate: bool) -> list[Row]:
+    def layers(self, run: EngineRun, refitted: Collection[str]) -> list[Row]:
         shared = {name for name, call in run.layers if call}
         return [
-            self._layer(layer, f"{name} #{call + 1}" if name in shared else name, approximate)
+            self._layer(layer, f"{name} #{call + 1}" if name in shared else name, name in refitted)
             for (name, call), layer in run.layers.items()
         ]
 
@@ -44,7 +64,7 @@ class Judge:
             return Row(name, call.kind, "not compared", tolerance, note="Keras has no such layer")
         alone, key = measure(layer.alone, layer.expected), (call.name, call.call)
         status: Status = "ok"
-        note = ""
+        note = "but for values that this Keras is known to change" * (key in self.disputed)
         if alone.relative > tolerance and approximate:
             status = "approximate"
         elif alone.relative > tolerance:
@@ -52,7 +72,7 @@ class Judge:
             if key in self.single.layers:
                 rounding = measure(self.single.layers[key].alone, self.double.layers[key].alone)
             status, tolerance, note = self._excess(alone, tolerance, rounding)
-        elif "supplied by the user" in call.notes:
+        elif any(note.endswith("supplied by the user") for note in call.notes):
             status = "supplied, not verified"
         elif _has_weights(layer) and (blind := blindness(layer.expected)):
             status, note = "inconclusive", f"Keras' output {blind}"

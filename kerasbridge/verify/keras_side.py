@@ -42,10 +42,12 @@ def run_keras(
 ) -> Record:
     """What the writer's generation of Keras computes for each probe, or NotVerified."""
     job = _job(source, reading)
+    if reading.writer.family == "keras1" and python is None:
+        raise _missing(reading)  # it runs on no Python that kerasbridge does
     with _worker(python) as (channel, log):
         talk = _Conversation(channel, log, reading)
         oracle = talk.oracle = Oracle(**talk.ask(job))
-        require_suitable(reading, oracle)
+        suitability.require_suitable(reading, oracle, [probe.inputs for probe in probes])
         talk.ask({"kind": "load"})
         batches = []
         for done, probe in enumerate(probes, 1):
@@ -53,13 +55,6 @@ def run_keras(
             if progress:
                 progress(done, len(probes))
     return Record(oracle, batches)
-
-
-def require_suitable(reading: Reading, oracle: Oracle) -> None:
-    if change := suitability.change(reading, suitability.release_of(oracle), oracle.backend):
-        raise NotVerified(
-            f"{oracle} cannot stand in for {reading.writer}: {change}.\n{suitability.pins(reading)}"
-        )
 
 
 def allowed_in(reading: Reading) -> dict[str, list[str]]:
@@ -101,6 +96,14 @@ def _unsafe(what: str) -> NotVerified:
     )
 
 
+def _missing(reading: Reading) -> NotVerified:
+    extra = "In the kerasbridge checkout, run pip install '.[tensorflow]', or else:\n"
+    return NotVerified(
+        f"This file is from {reading.writer}, and no Keras of that generation is installed.\n"
+        f"{extra * (reading.writer.family != 'keras1')}{suitability.pins(reading)}"
+    )
+
+
 class _Conversation:
     def __init__(self, channel: Channel, log: Path, reading: Reading) -> None:
         self.channel, self.log, self.reading = channel, log, reading
@@ -119,18 +122,15 @@ class _Conversation:
             kind, reply = "failed", {"error": "the process ended", "text": last}
         if kind == "unsafe":
             raise _unsafe(reply["text"])
-        if kind in ("missing", "failed"):
-            raise NotVerified(f"{self._failure(reply)}\n{suitability.pins(self.reading)}")
-        return reply
-
-    def _failure(self, reply: dict[str, Any]) -> str:
-        writer = self.reading.writer
-        if reply:
+        if kind == "missing":
+            raise _missing(self.reading)
+        if kind == "failed":
             cause = f"{reply['error']}: {' '.join(reply['text'].split())[:300]}"
-            return f"{self.oracle or 'Keras'} cannot run this file from {writer} ({cause})."
-        missing = f"This file is from {writer}, and no Keras of that generation is installed."
-        extra = "\nIn the kerasbridge checkout, run pip install '.[tensorflow]', or else:"
-        return missing + extra * (writer.family != "keras1")
+            raise NotVerified(
+                f"{self.oracle or 'Keras'} cannot run this file from {self.reading.writer} "
+                f"({cause}).\n{suitability.pins(self.reading)}"
+            )
+        return reply
 
 
 @contextmanager
@@ -149,7 +149,7 @@ def _worker(python: Path | None) -> Iterator[tuple[Channel, Path]]:
                 stdout=pipe,
                 stderr=noise,
                 cwd=folder,
-                env=env,
+                env=env | {"KERAS_HOME": folder},  # a user's keras.json can change the numbers
                 text=True,
             )
         with suppress(BrokenPipeError), child:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerasbridge import limits
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.sources import Source
 from kerasbridge.verify.worker.channel import join, split
 from reference_engine.shapes import Array
 
 FORMAT, VERSION = "kerasbridge-parity-record", 1
+_CALL_KEYS = ("name", "class", "precision", "outputs")
 _FOLDER_MEMBERS = ("config.json", "metadata.json", "model*.weights.*", "*.pb", "variables/var*")
 
 
@@ -53,18 +56,24 @@ class Batch(NamedTuple):
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> "Batch":
-        calls = [
-            Call(call["name"], str(call["class"]), str(call["precision"]), call["outputs"])
-            for call in data["calls"]
-        ]
+        calls = [Call(*(call[key] for key in _CALL_KEYS)) for call in data["calls"]]
+        texts = [text for c in calls for text in (c.name or "", c.kind, c.precision)]
+        if not all(isinstance(text, str) for text in [data["label"], *texts]):
+            raise ValueError("a name is no text")
         inner = [y for call in calls for y in call.outputs if y is not None]
         if any(x.dtype.kind not in "biuf" for x in data["inputs"] + data["outputs"] + inner):
             raise ValueError("an array holds no numbers")
-        return cls(str(data["label"]), data["inputs"], data["outputs"], calls)
+        return cls(data["label"], data["inputs"], data["outputs"], calls)
 
     def as_data(self) -> dict[str, Any]:
-        keys = ("name", "class", "precision", "outputs")
-        return self._asdict() | {"calls": [dict(zip(keys, c, strict=True)) for c in self.calls]}
+        calls = [dict(zip(_CALL_KEYS, call, strict=True)) for call in self.calls]
+        return self._asdict() | {"calls": calls}
+
+    @property
+    def outline(self) -> tuple[Any, ...]:
+        """What all runs of one model have in common."""
+        calls = [(c.name, c.kind, *(y is None for y in c.outputs)) for c in self.calls]
+        return len(self.inputs), len(self.outputs), *calls
 
 
 @dataclass(frozen=True)
@@ -89,8 +98,7 @@ class Record:
     def load(cls, path: Path, source: Source) -> "Record":
         again = "Make one with: kerasbridge verify MODEL --record FILE"
         try:
-            with np.load(path, allow_pickle=False) as arrays:
-                data = join(arrays["header"].tobytes().decode(), arrays)
+            data = _unpack(path)
             if data["format"] != FORMAT:
                 raise ValueError("another format")
             if data["version"] != VERSION:
@@ -103,12 +111,32 @@ class Record:
                     f"{path} was recorded for another model than {source}, or before it changed."
                     f"\n{again}"
                 )
-            oracle = Oracle(*(str(data["oracle"][key]) for key in Oracle._fields))
-            return cls(oracle, list(map(Batch.parse, data["batches"])))
+            return cls._parse(data)
         except OSError as error:
             raise ConversionError(f"Cannot read {path}: {error.strerror}.\n{again}") from None
-        except (*MALFORMED, EOFError, zipfile.BadZipFile, zlib.error):
+        except (*MALFORMED, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error):
             raise ConversionError(f"{path} is damaged, or is no parity record.\n{again}") from None
+
+    @classmethod
+    def _parse(cls, data: dict[str, Any]) -> "Record":
+        oracle = Oracle(*(str(data["oracle"][key]) for key in Oracle._fields))
+        batches = list(map(Batch.parse, data["batches"]))
+        if not re.match(r"[123]\.\d", oracle.version):
+            raise ValueError("no version of Keras")
+        if len({batch.outline for batch in batches}) != 1 or not batches[0].outputs:
+            raise ValueError("the batches are not runs of one model")
+        return cls(oracle, batches)
+
+
+def _unpack(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        entries, allowance = archive.zip.infolist(), limits.expanded_size_limit(path.stat().st_size)
+        if sum(entry.file_size for entry in entries) > allowance:
+            raise ValueError("it unpacks to more than real outputs do")
+        if {entry.compress_type for entry in entries} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+            raise ValueError("zipfile bounds the output of no other method")
+        arrays = dict(archive)
+    return join(arrays["header"].tobytes().decode(), arrays)
 
 
 def fingerprint(source: Source) -> str:

@@ -46,6 +46,7 @@ class Result:
     layers: list[Row] = field(default_factory=list)
     outputs: list[Row] = field(default_factory=list)
     diagnosis: str | None = None
+    approximate: bool = False  # the converted file was made by refit
 
     @property
     def rows(self) -> list[Row]:
@@ -58,8 +59,10 @@ class Result:
     @property
     def passing_tolerance(self) -> float | None:
         """The smallest `--tolerance`, rounded up to two digits, under which nothing differs."""
-        errors = [row.judged for row in self.rows if row.status == "differs" and row.judged]
-        return max(errors, key=lambda error: error.relative).bound if errors else None
+        errors = [row.judged for row in self.rows if row.judged and row.status != "approximate"]
+        if not self.first_difference:
+            return None
+        return max(errors, key=lambda error: error.relative).bound
 
     @property
     def exit_status(self) -> int:

@@ -48,7 +48,7 @@ class EngineRun:
         fresh, chained, alone = Model(graph, model.backend), Carried(), Carried()
         with np.errstate(all="ignore"):
             for batch in record.batches:
-                y = fresh.predict(batch.inputs)
+                y = fresh.predict(batch.inputs, len(batch.inputs[0]))  # one batch, as Keras had
                 self.outputs.append(y if isinstance(y, list) else [y])
                 self._compare(graph, batch, fresh.trace(batch.inputs, carried=chained), alone)
 

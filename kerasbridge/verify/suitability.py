@@ -1,6 +1,10 @@
 """Whether a given Keras computes what a file's writer did, and what to install if it does not."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
+
+import numpy as np
 
 from kerasbridge.dialects.releases import (
     TENSORFLOW_1_13,
@@ -14,7 +18,13 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.lowering import lower
 from kerasbridge.lowering.model import computation
 from kerasbridge.reading import Reading
+from kerasbridge.spec import leaves
+from kerasbridge.verify.inputs import generate
 from kerasbridge.verify.record import Oracle
+from kerasbridge.verify.result import NotVerified
+from reference_engine import EngineError, Model
+from reference_engine.graph import Graph
+from reference_engine.shapes import Array
 
 _OLD_STACK = "h5py==2.10.0 numpy==1.18.5 protobuf==3.20.3"
 
@@ -31,38 +41,79 @@ def backends_for(reading: Reading) -> list[str]:
     """TensorFlow is far quicker to start, so Theano comes first only where the model needs it."""
     if reading.writer.family not in ("keras1", "keras2"):
         return ["tensorflow"]
-    needs_theano = change(reading, reading.writer.releases[-1], "tensorflow")
-    return ["theano", "tensorflow"] if needs_theano else ["tensorflow", "theano"]
+    with suppress(_Changed):
+        if _as_read_by(reading, reading.writer.releases[-1], "tensorflow") is reading.graph:
+            return ["tensorflow", "theano"]
+    return ["theano", "tensorflow"]
 
 
-def release_of(oracle: Oracle) -> Release:
+def require_suitable(reading: Reading, oracle: Oracle, inputs: Iterable[list[Array]]) -> Graph:
+    """The model as `oracle` reads it, or NotVerified if that has other outputs than its writer's.
+
+    A known change may not reach the outputs, as when a later layer skips the padded steps that it
+    alters. It must show neither on `inputs` nor on generated ones, which are made to expose it.
+    """
+    try:
+        theirs = _as_read_by(reading, _release_of(oracle), oracle.backend)
+        if theirs is not reading.graph and not _same_outputs(reading.graph, theirs, inputs):
+            raise _changed_layer(reading.graph, theirs)
+    except _Changed as change:
+        raise NotVerified(
+            f"{oracle} cannot stand in for {reading.writer}: {change}.\n{pins(reading)}"
+        ) from None
+    return theirs
+
+
+class _Changed(Exception):
+    """How a release reads a model otherwise than its writer."""
+
+
+def _release_of(oracle: Oracle) -> Release:
     if oracle.version == "2.2.4-tf":
         return TENSORFLOW_1_13 if oracle.backend_version.startswith("1.13") else TENSORFLOW_1_15
     return parse_release(oracle.version)
 
 
-def change(reading: Reading, release: Release, backend: str) -> str | None:
-    """How that release would read this model otherwise than its writer, if it would."""
-    writer, walk = reading.writer, reading.lowered.walk
+def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
+    """The reading's own graph, unless that release would compute something else."""
+    writer, walk, ours = reading.writer, reading.lowered.walk, reading.graph
+    other_backend = (writer.backend == "theano") != (backend == "theano")
     for layer in reading.spec.walk():
-        other_backend = (writer.backend == "theano") != (backend == "theano")
         if other_backend and layer.kind.startswith(("Conv", "SeparableConv", "DepthwiseConv")):
-            return f"Theano and TensorFlow apply the kernel of layer {layer.name!r} mirrored"
+            raise _Changed(f"it would mirror the kernel of layer {layer.name!r}")
         keyless = layer.kind in ("GRU", "GRUCell") and "reset_after" not in layer.config
         if keyless and release.since("tfkeras", 2, 3):
-            return f"it takes layer {layer.name!r} for a GRU with reset_after=True"
+            raise _Changed(f"it takes layer {layer.name!r} for a GRU with reset_after=True")
     if not walk.rules.differs(rules_of(release, backend)):
-        return None
+        return ours
     other = replace(writer, releases=(release,), backend=backend)
+    theirs = None
+    with suppress(ConversionError):
+        theirs = lower(reading.spec, other, walk.custom_layers, walk.dtype).graph
+    if theirs is None:
+        raise _Changed("it is known to give this model another meaning")
+    return ours if computation(ours) == computation(theirs) else theirs
+
+
+def _same_outputs(ours: Graph, theirs: Graph, inputs: Iterable[list[Array]]) -> bool:
+    models = Model(ours, "numpy"), Model(theirs, "numpy")
     try:
-        theirs = computation(lower(reading.spec, other, walk.custom_layers, walk.dtype).graph)
-    except ConversionError:
-        theirs = []
-    ours = computation(reading.graph)
-    if ours == theirs:
-        return None
-    differing = (a for a, b in zip(ours, theirs, strict=False) if a != b)
-    return f"it is known to compute layer {next(differing, ours[-1])[0]!r} differently"
+        for given in ([probe.inputs for probe in generate(ours)], inputs):
+            for arrays in given:
+                a, b = (leaves(model.predict(arrays)) for model in models)
+                if not all(map(np.array_equal, a, b)):
+                    return False
+            for model in models:
+                model.reset_states()
+    except (ConversionError, EngineError):
+        return False
+    return True
+
+
+def _changed_layer(ours: Graph, theirs: Graph) -> _Changed:
+    steps = computation(ours)
+    differing = (a for a, b in zip(steps, computation(theirs), strict=False) if a != b)
+    return _Changed(f"it is known to compute layer {next(differing, steps[-1])[0]!r} differently")
 
 
 def pins(reading: Reading) -> str:
@@ -85,8 +136,10 @@ def _environment(reading: Reading) -> tuple[str, str]:
         theano = " theano==1.0.5 scipy==1.7.3" * (reading.writer.backend == "theano")
         return "3.7", f"'keras=={exact}' tensorflow==1.15.0{theano} {_OLD_STACK}"
     if minor < 3:
-        version = {TENSORFLOW_1_13: "1.13.2", TENSORFLOW_1_15: "1.15.0"}.get(release, "1.12.0")
-        return "3.7" if minor == 2 else "3.6", f"tensorflow=={version} {_OLD_STACK}"
+        if minor < 2:
+            return "3.6", f"tensorflow==1.12.0 {_OLD_STACK}"
+        version = "1.15.0" if release >= TENSORFLOW_1_15 else "1.13.2"
+        return "3.7", f"tensorflow=={version} {_OLD_STACK}"
     if minor < 6:
         return "3.8", f"'tensorflow=={'2.2.*' if minor == 3 else line}' protobuf==3.20.3"
     companion = f" 'tf-keras=={line}'" * (minor > 15)

@@ -1,26 +1,26 @@
 """One verification from start to end: Keras' numbers, the conversion's, and the verdict."""
 
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from kerasbridge.data import open_inputs
 from kerasbridge.errors import ConversionError
-from kerasbridge.output import new_file
-from kerasbridge.reading import Reading
+from kerasbridge.output import checked_target, new_file
 from kerasbridge.sources import Source
 from kerasbridge.verify import inputs as probing
 from kerasbridge.verify.diagnosis import diagnose
 from kerasbridge.verify.judging import Judge
-from kerasbridge.verify.keras_side import Progress, require_suitable, run_keras
+from kerasbridge.verify.keras_side import Progress, run_keras
 from kerasbridge.verify.record import Record
 from kerasbridge.verify.result import NotVerified, Result, Row, Verdict
 from kerasbridge.verify.runs import EngineRun
 from kerasbridge.verify.runtimes import Runtime, open_converted
+from kerasbridge.verify.suitability import require_suitable
 from reference_engine import EngineError, Model
 from reference_engine.feeds import gather_inputs
+from reference_engine.graph import Graph
 
 
 def verify(
@@ -46,6 +46,9 @@ def verify(
             f"{source.path} is no Keras file, so Keras cannot run it.\n"
             "Name the original first: kerasbridge verify MODEL CONVERTED"
         )
+    if record:
+        others = [converted] if isinstance(converted, Path) else []
+        checked_target(record, [*source.files, *input_files, *others])
     reading = source.read()
     original = Model(reading.graph, "numpy")
     subject = open_converted(converted, reading) if isinstance(converted, Path) else converted
@@ -54,41 +57,46 @@ def verify(
     try:
         if replay:
             truth = Record.load(replay, source)
-            require_suitable(reading, truth.oracle)
         else:
             probes = _probes(original, input_files, inputs)
-            protected = [*source.files, *input_files, *[converted] * isinstance(converted, Path)]
-            with ExitStack() as stack:
-                # Opened first, so that a wrong path is reported before TensorFlow starts.
-                target = record and stack.enter_context(new_file(record, protected))  # type: ignore[arg-type]
-                truth = run_keras(source, reading, probes, python, progress)
-                if target:
-                    truth.save(target, source)
+            truth = run_keras(source, reading, probes, python, progress)
+        if record:
+            with new_file(record) as temporary:
+                truth.save(temporary, source)
         labels = list(dict.fromkeys(batch.label for batch in truth.batches))
         result = replace(result, oracle=str(truth.oracle), replayed=bool(replay), inputs=labels)
-        return _compare(result, reading, subject, Judge(reading.graph, truth, tolerance))
+        as_read = require_suitable(reading, truth.oracle, [batch.inputs for batch in truth.batches])
+        try:
+            judge = Judge(reading.graph, as_read, truth, tolerance)
+        except EngineError as error:
+            raise NotVerified(f"The inputs that Keras ran do not fit: {error}.") from error
+        return _compare(result, subject, judge)
     except NotVerified as reason:
         return replace(result, message=str(reason))
 
 
 def _probes(model: Model, files: Sequence[Path], arrays: Any) -> list[probing.Probe]:
-    if files:
-        return probing.from_data(model.graph, open_inputs(files, model))
-    if arrays is not None:
-        return probing.from_data(model.graph, gather_inputs(model.graph, arrays))
-    return probing.generate(model.graph)
+    if not files and arrays is None:
+        return probing.generate(model.graph)
+    try:
+        given = open_inputs(files, model) if files else gather_inputs(model.graph, arrays)
+        probes = probing.from_data(model.graph, given)
+        for probe in probes:
+            model.predict(probe.inputs)  # so that a bad token is not taken for a fault of Keras
+    except EngineError as error:
+        raise ConversionError(f"The model cannot run on the given inputs: {error}.") from error
+    return probes
 
 
-def _compare(
-    result: Result, reading: Reading, subject: Model | Runtime | None, judge: Judge
-) -> Result:
-    if not judge.record.batches or not any(run.expected for run in judge.single.layers.values()):
-        raise NotVerified("Keras reported none of this model's layers, so nothing was compared.")
-    approximate = isinstance(subject, Model) and "approximate" in subject.graph.metadata
+def _compare(result: Result, subject: Model | Runtime | None, judge: Judge) -> Result:
+    if not any(layer.expected for layer in judge.single.layers.values()):
+        raise NotVerified("Keras reported none of this model's layers, so none was compared.")
+    refitted = _refitted(subject.graph) if isinstance(subject, Model) else set()
+    result = replace(result, approximate=bool(refitted))
     try:
         if isinstance(subject, Model | None):
             run = judge.single if subject is None else EngineRun(subject, judge.record)
-            layers, outputs = judge.layers(run, approximate), judge.outputs(run.outputs)
+            layers, outputs = judge.layers(run, refitted), judge.outputs(run.outputs)
         else:
             layers, outputs = [], judge.outputs(subject(judge.record.batches))
     except EngineError as error:
@@ -99,12 +107,22 @@ def _compare(
         key = list(run.layers)[layers.index(first)]
         found = diagnose(run.layers[key], judge.single.layers.get(key), first.tolerance)
         result = replace(result, diagnosis=found)
-    verdict, lines = _conclusion(result, approximate)
+    verdict, lines = _conclusion(result)
     return replace(result, verdict=verdict, message="\n".join(lines))
 
 
-def _conclusion(result: Result, approximate: bool) -> tuple[Verdict, list[str]]:
-    remarks = ["The file was made by refit: it is approximate by design."] * approximate
+def _refitted(graph: Graph) -> set[str]:
+    """The layers that `refit` says it changed. All others must still be exact."""
+    figures = graph.metadata.get("approximate")
+    layers = figures.get("layers") if isinstance(figures, dict) else None
+    return set(map(str, layers)) if isinstance(layers, list) else set()
+
+
+def _conclusion(result: Result) -> tuple[Verdict, list[str]]:
+    remarks = [
+        "The file was made by refit, so it is approximate by design. Judge it on data like that "
+        "which it was fitted to (--input), with the error that you accept (--tolerance)."
+    ] * result.approximate
     if first := result.first_difference:
         return "differs", _difference(result, first) + remarks
     doubtful = [row for row in result.layers if row.status == "inconclusive"] or [
@@ -116,8 +134,8 @@ def _conclusion(result: Result, approximate: bool) -> tuple[Verdict, list[str]]:
             "Pass inputs like those that the model was trained on as --input.",
         ]
     worst = max(row.end_to_end.relative for row in result.outputs if row.end_to_end)
-    if approximate:
-        return "approximate", [f"The outputs are within {worst:.1e} of Keras'.", *remarks]
+    if result.approximate:
+        return "approximate", [f"The outputs of this refit are within {worst:.1e} of Keras'."]
     statuses = [row.status for row in result.layers]
     layers = f"{statuses.count('ok')} of {len(statuses)} layers and " * bool(statuses)
     lines = [f"{layers}every output match Keras; outputs are within {worst:.1e}."]

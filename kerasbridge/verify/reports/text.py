@@ -11,7 +11,7 @@ def facts(result: Result) -> dict[str, str]:
     """What was compared with what."""
     known = {
         "Model": f"{result.model} ({result.writer})",
-        "Converted": result.converted,
+        "Converted": result.converted and result.converted + " (approximate)" * result.approximate,
         "Against": result.oracle and result.oracle + ", replayed" * result.replayed,
         "Inputs": "; ".join(result.inputs),
     }

@@ -1,5 +1,6 @@
 """The conversation with the parent: which Keras is here, then one batch after another."""
 
+import gc
 import os
 import platform
 import sys
@@ -14,7 +15,9 @@ from .stubs import Stubs
 
 def serve(channel: Channel) -> None:
     job = channel.receive()
+    gc.disable()  # a quarter of TensorFlow's import time, and nothing to collect
     keras = import_keras(job["modules"], job["major"], job["backends"])
+    gc.enable()
     if keras is None:
         return channel.send({"kind": "missing"})
     backend = keras.backend.backend()
