@@ -8,8 +8,9 @@ from kerasbridge.errors import ConversionError
 if TYPE_CHECKING:
     from kerasbridge import testing
     from kerasbridge.api import convert, load
-    from kerasbridge.importers import from_torch, load_weights
     from kerasbridge.importers.keras import from_keras
+    from kerasbridge.importers.torch import from_torch
+    from kerasbridge.importers.weights import load_weights
 
 __all__ = [
     "ConversionError",
@@ -26,8 +27,8 @@ _HOMES = {
     "load": "api",
     "convert": "api",
     "from_keras": "importers.keras",
-    "from_torch": "importers",
-    "load_weights": "importers",
+    "from_torch": "importers.torch",
+    "load_weights": "importers.weights",
 }
 
 

@@ -7,11 +7,11 @@ import numpy as np
 from reference_engine import GRU, LSTM, SimpleRNN
 
 Source = Literal["fused", "keras1", "torch", "onnx"]
-Cell = Literal["SimpleRNN", "LSTM", "GRU"]
+Orders = dict[str, tuple[str, ...]]  # by cell
 
-_FUSED = {cell.__name__: cell.gates for cell in (SimpleRNN, LSTM, GRU)}
+_FUSED: Orders = {cell.__name__: cell.gates for cell in (SimpleRNN, LSTM, GRU)}
 # Keras 2, Keras 3, CuDNN layers and RustyML all use the fused order.
-ORDERS: dict[str, dict[str, tuple[str, ...]]] = {
+ORDERS: dict[str, Orders] = {
     "fused": _FUSED,
     "keras1": _FUSED | {"LSTM": ("input", "cell", "forget", "output")},
     "torch": _FUSED | {"GRU": ("reset", "update", "candidate")},

@@ -9,7 +9,7 @@ from kerasbridge import containers
 from kerasbridge.errors import ConversionError
 from kerasbridge.lowering.custom import CustomLayers
 from kerasbridge.reading import Reading, understand
-from reference_engine import EngineError, Model
+from reference_engine import EngineError, Sequential
 from reference_engine.file import read_graph
 from reference_engine.graph import Graph
 from reference_engine.ops.base import Precision
@@ -68,11 +68,11 @@ class Source:
         except (EngineError, OSError) as error:
             raise ConversionError(str(error)) from error
 
-    def _architecture(self) -> Model:
-        from kerasbridge.importers import load_weights
+    def _architecture(self) -> Sequential:
+        from kerasbridge.importers.weights import load_weights
 
         model = _run_user_file(self.path, "model")
-        if not isinstance(model, Model):
+        if not isinstance(model, Sequential):
             raise ConversionError(f"In {self.path}, `model` must be a reference_engine.Sequential.")
         if self.weights:
             load_weights(model, self.weights)

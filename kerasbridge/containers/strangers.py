@@ -11,6 +11,8 @@ from kerasbridge import limits
 from kerasbridge.containers.blob import Blob
 from kerasbridge.errors import ConversionError
 
+OLD_PYTORCH = b"\x80\x02\x8a\x0al\xfc\x9cF"  # before it wrote zips
+
 _ORIGINAL = "Name the Keras file that it was made from (.h5, .keras or a SavedModel folder)."
 _UNPACK = "Unpack it and name the model inside."
 _NAME_A_MODEL = "Name a file that Keras saved: .h5, .keras, model JSON or a SavedModel folder."
@@ -39,7 +41,7 @@ _SIGNATURES = [
         "an HDF5 file with a damaged start: cut off, or copied as text",
         "Download or copy it again, in binary mode.",
     ),
-    (rb"\x80\x02\x8a\x0al\xfc\x9cF", "a PyTorch file", _PYTORCH),
+    (re.escape(OLD_PYTORCH), "a PyTorch file", _PYTORCH),
     (
         rb"\x80[\x02-\x05]|c(copy_?reg|keras|tensorflow)[\w.]*\n|\([dl]p\d+\n",
         "a Python pickle, and loading one can run code",
@@ -70,13 +72,13 @@ _SIGNATURES = [
 def looks_like_json(blob: Blob) -> bool:
     """Whether an object or a string opens it. Zeros and high bytes belong to UTF-16 and BOMs."""
     start = blob.peek(0, 4096).translate(None, b"\x00\xef\xbb\xbf\xfe\xff \t\r\n")
-    return start.startswith((b'{"', b"{}", b'"{')) and not _is_safetensors(blob)
+    return start.startswith((b'{"', b"{}", b'"{')) and not is_safetensors(blob)
 
 
 def safetensors_metadata(blob: Blob) -> dict[str, Any]:
     """The metadata of a safetensors file, and nothing for any other."""
     size = int.from_bytes(blob.peek(0, 8), "little")
-    if not _is_safetensors(blob) or size > limits.MAX_JSON_BYTES:
+    if not is_safetensors(blob) or size > limits.MAX_JSON_BYTES:
         return {}
     try:
         metadata = json.loads(blob.peek(8, size)).get("__metadata__")
@@ -86,7 +88,7 @@ def safetensors_metadata(blob: Blob) -> dict[str, Any]:
 
 
 def refuse_file(blob: Blob) -> ConversionError:
-    if _is_safetensors(blob):
+    if is_safetensors(blob):
         return _refuse_safetensors(blob)
     start = blob.peek(0, 1024)
     for pattern, what, remedy in _SIGNATURES:
@@ -142,7 +144,7 @@ def refuse_missing(path: Path) -> ConversionError:
     return ConversionError(f"{path} does not exist.\nCheck the name and the current folder.")
 
 
-def _is_safetensors(blob: Blob) -> bool:
+def is_safetensors(blob: Blob) -> bool:
     return blob.peek(4, 6) == b'\0\0\0\0{"'
 
 

@@ -1,0 +1,177 @@
+"""Keras weights without their architecture: shapes and names tell what each layer is."""
+
+import re
+import warnings
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.dialects import backends, keras1
+from kerasbridge.dialects.releases import Release, parse_release
+from kerasbridge.dialects.rules import rules_of
+from kerasbridge.dialects.slots import slots_of
+from kerasbridge.errors import ConversionError
+from kerasbridge.gates import fuse_gru_biases
+from kerasbridge.importers.stored import Contents, Half, Place, StoredOp, cell_kind
+from kerasbridge.raw import RawModel, StoredArray, StoredWeights
+from kerasbridge.spec import LayerSpec
+from reference_engine.activations import SIGMOID, TANH
+
+_WITH_ARCHITECTURE = (
+    "Give these weights their Keras architecture instead: the JSON from model.to_json()."
+)
+_HALVES: tuple[Half, Half] = ("forward", "backward")
+# What follows a layer's name in the name of one of its arrays, in Keras 2 and 3 or in Keras 1.
+_ROLE = re.compile(r"/[^/]*$|_([WUb](_[a-z])?|gamma|beta|running_\w+|alphas)(_\d+)?(:0)?$")
+
+
+def contents(raw: RawModel, weights: StoredWeights, places: list[Place]) -> Contents:
+    groups = {name: arrays for name, arrays in weights.groups.items() if arrays}
+    if weights.layout == "tree":
+        return Contents(_tree_series(groups), _WITH_ARCHITECTURE)
+    # Of the writers of this layout, only Keras 1 records no version.
+    release = parse_release(raw.keras_version or "1.2")
+    series = _listed_series(groups, release.family == "keras1", raw.backend == "theano")
+    _check_hard_sigmoid(release, places, series)
+    return Contents(series, _WITH_ARCHITECTURE)
+
+
+def _tree_series(groups: dict[str, list[StoredArray]]) -> list[list[StoredOp]]:
+    """Paths count the layers of each class, as in `dense`, `dense_1`, and say no more of order."""
+    numbered: dict[str, list[tuple[Any, bool, StoredOp]]] = defaultdict(list)
+    for path, arrays in groups.items():
+        half = next((half for half in _HALVES if f"/{half}_layer" in path), None)
+        layer = re.sub("/(forward|backward)_layer", "", path)
+        counts = [(len(digits), digits) for digits in re.findall(r"_?(\d*)(?:/|$)", layer)]
+        found = [(counts, half == "backward", op) for op in _ops(path, arrays, half=half)]
+        numbered[re.sub(r"_\d+(?=/|$)", "", layer)] += found
+    return [[it[2] for it in sorted(found, key=lambda it: it[:2])] for found in numbered.values()]
+
+
+def _listed_series(
+    groups: dict[str, list[StoredArray]], is_keras1: bool, theano: bool
+) -> list[list[StoredOp]]:
+    """Layers are in order, except inside a nested model, whose frozen layers come last."""
+    main, nested = [], []
+    for name, arrays in groups.items():
+        owners = defaultdict(list)
+        for array in arrays:
+            owner = _ROLE.sub("", array.name) if _ROLE.search(array.name) else name
+            owners[re.sub("/(forward|backward)_.*|^(forward|backward)_", "", owner)].append(array)
+        if len(owners) == 1:
+            main += _ops(name, arrays, is_keras1, theano)
+        else:
+            nested += [_ops(owner, own, is_keras1, theano) for owner, own in owners.items()]
+    return [main, *nested]
+
+
+def _ops(
+    name: str,
+    stored: list[StoredArray],
+    is_keras1: bool = False,
+    theano: bool = False,
+    half: Half = None,
+) -> list[StoredOp]:
+    """One layer's op, or the two of a Bidirectional."""
+    arrays, middle = [array.value for array in stored], len(stored) // 2
+    if cell := _cell(name, arrays, half):
+        return [cell]
+    parts = zip((arrays[:middle], arrays[middle:]), _HALVES, strict=True)
+    cells = [cell for part, half in parts if (cell := _cell(name, part, half))]
+    if len(cells) == 2:
+        return cells
+    if forms := _forms(arrays, is_keras1, theano):
+        return [StoredOp(name, forms)]
+    raise ConversionError(
+        f"the shapes of {name!r:.80}, {[array.shape for array in arrays]!s:.200}, do not tell "
+        f"how to read them.\n{_WITH_ARCHITECTURE}"
+    )
+
+
+def _cell(name: str, arrays: list[np.ndarray], half: Half) -> StoredOp | None:
+    ranks = "".join(str(array.ndim) for array in arrays)
+    if any(array.dtype.kind != "f" for array in arrays):
+        return None
+    try:
+        if ranks in ("221" * 3, "221" * 4):
+            arrays = _per_gate_fused(arrays)
+        elif ranks not in ("22", "221", "222"):
+            return None
+        if (kind := cell_kind(arrays[1].shape)) is None:
+            return None
+        if ranks == "221" and kind != "SimpleRNN" and arrays[2].size == 2 * arrays[1].shape[1]:
+            return _cudnn(name, kind, arrays, half)
+    except ValueError:
+        return None
+    return _stored_cell(name, kind, arrays, half, {})
+
+
+def _per_gate_fused(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    kind = "GRU" if len(arrays) == 9 else "LSTM"
+    layer = LayerSpec("", kind, kind, {"per_gate": True})
+    layer.weights = {s.name: a for s, a in zip(slots_of(layer, False), arrays, strict=True)}
+    keras1.modernise_weights(layer)
+    return list(layer.weights.values())
+
+
+def _cudnn(name: str, kind: str, arrays: list[np.ndarray], half: Half) -> StoredOp:
+    layer = LayerSpec("", kind, kind, {"units": len(arrays[1])})
+    layer.weights = {s.name: a for s, a in zip(slots_of(layer, False), arrays, strict=True)}
+    backends.convert_cudnn(layer)
+    settings = {"activation": [TANH], "gate_activation": [SIGMOID]}
+    return _stored_cell(name, kind, list(layer.weights.values()), half, settings)
+
+
+def _stored_cell(
+    name: str, kind: str, arrays: list[np.ndarray], half: Half, settings: dict[str, list[Any]]
+) -> StoredOp:
+    biases = [bias[None] for bias in arrays[2:]]
+    if kind == "GRU" and biases:  # without a bias, the two variants look alike
+        two_rows = arrays[2].shape == (2, arrays[1].shape[1])
+        settings = settings | {"reset_after": [two_rows]}
+        biases = [*fuse_gru_biases(*arrays[2].astype(np.float64)).values()] if two_rows else biases
+    return StoredOp(name, {kind: [*arrays[:2], *biases]}, settings, half)
+
+
+def _forms(arrays: list[np.ndarray], is_keras1: bool, theano: bool) -> dict[str, list[np.ndarray]]:
+    first, ranks = arrays[0], [array.ndim for array in arrays]
+    forms = {"PReLU": arrays} if len(arrays) == 1 else {}
+    if ranks in ([2], [2, 1]):
+        dense = {"Dense": [first, *(bias[None] for bias in arrays[1:])]}
+        return dense | ({} if arrays[1:] else {"Embedding": arrays}) | forms
+    if is_keras1:  # its kernels' axes and its statistics depend on settings and releases
+        return forms
+    if first.ndim > 2 and ranks[1:] in ([], [1]):
+        kernel = np.flip(first, tuple(range(first.ndim - 2))) if theano else first
+        return {kind: [kernel, *arrays[1:]] for kind in ("Conv", "ConvTranspose")} | forms
+    if ranks in ([1] * 2, [1] * 4):
+        return {"BatchNorm" if arrays[2:] else "LayerNorm": arrays}
+    return forms
+
+
+def _check_hard_sigmoid(
+    release: Release, places: list[Place], series: list[list[StoredOp]]
+) -> None:
+    """The file holds no activations, but its version says what `hard_sigmoid` meant."""
+    slope = rules_of(release, "tensorflow").hard_sigmoid_slope
+    spelled = f'Activation("hard_sigmoid", {slope:.8g})'
+    for place in places:
+        for activation in (value for key, value in place.settings.items() if "activation" in key):
+            if activation.name == "hard_sigmoid" and not np.isclose(activation.parameter, slope):
+                raise ConversionError(
+                    f"layer {place.node.layer!r} uses {activation}, and the Keras that wrote "
+                    f"them has another slope.\nBuild the layer with {spelled}."
+                )
+    doubtful = any(place.settings.get("gate_activation") == SIGMOID for place in places)
+    known = all("gate_activation" in op.settings for ops in series for op in ops if _gated(op))
+    if release.version < (2, 3) and doubtful and not known:
+        warnings.warn(
+            "These weights are from a Keras before 2.3, whose gates were hard sigmoids unless its "
+            f"user chose otherwise. If so, build the layers with gate_activation={spelled}.",
+            stacklevel=5,
+        )
+
+
+def _gated(stored: StoredOp) -> bool:
+    return "LSTM" in stored.forms or "GRU" in stored.forms

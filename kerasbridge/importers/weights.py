@@ -1,0 +1,128 @@
+"""Fills a model that was built in the engine from a file of weights."""
+
+import os
+import re
+from collections import deque
+from pathlib import Path
+
+import numpy as np
+
+from kerasbridge import containers, limits, postcard
+from kerasbridge.containers.blob import Blob
+from kerasbridge.errors import ConversionError
+from kerasbridge.importers import keras_weights, state_dict, torch_files
+from kerasbridge.importers.stored import Contents, Place, StoredOp, places_of
+from kerasbridge.reading import understand
+from reference_engine import EngineError, Sequential
+from reference_engine.activations import SIGMOID
+from reference_engine.file import read_graph
+from reference_engine.graph import Graph
+
+# How a layer is used, which leaves its weights their meaning.
+_FREE_SETTINGS = {"return_sequences", "stateful", "masked_output", "use_bias"}
+
+
+def load_weights(model: Sequential, path: str | os.PathLike[str]) -> None:
+    """Fill `model` from Keras weights, a PyTorch state_dict, a RustyML file or a fused file.
+
+    Every layer must find its arrays, and every array its layer, and the settings that the file
+    shows must be the model's. Otherwise this raises ConversionError and changes nothing.
+    """
+    if not isinstance(model, Sequential) or not model.layers:
+        raise ConversionError(
+            "load_weights fills a reference_engine.Sequential that has its layers.\n"
+            "To give a Keras architecture its weights, call load(architecture, weights=...)."
+        )
+    places = places_of(model.graph)
+    try:
+        with np.errstate(all="ignore"):  # values are not judged: NaN in, NaN out
+            pairs = _paired(places, _read(Path(path), model, places))
+            _check(pairs)
+            for place, stored in pairs:
+                place.node.op.set_weights(**place.weights_from(stored))
+    except (ConversionError, EngineError, OSError) as error:
+        raise ConversionError(f"Cannot load the weights in {path}: {error}") from error
+
+
+def _read(path: Path, model: Sequential, places: list[Place]) -> Contents:
+    if containers.is_fused(path):
+        return _of_graph(read_graph(path))
+    if path.is_file():
+        blob = Blob.of(path)
+        if blob.peek(0, len(postcard.MAGIC)) == postcard.MAGIC:
+            return _of_rustyml(blob)
+        if (tensors := torch_files.read(blob)) is not None:
+            return state_dict.contents(tensors, model.layer_names)
+    raw = containers.read(path)
+    if raw.weights is None:
+        raise ConversionError(
+            "it holds an architecture but no weights.\n"
+            "Name the file that model.save_weights() or model.save() wrote."
+        )
+    described = (raw.config or {}).get("config")
+    # A subclassed model's config lists no layers, and so adds nothing to its arrays.
+    if isinstance(described, list) or (isinstance(described, dict) and "layers" in described):
+        return _of_graph(understand(raw, "the model in it").graph)
+    return keras_weights.contents(raw, raw.weights, places)
+
+
+def _of_graph(graph: Graph) -> Contents:
+    def stored(place: Place) -> StoredOp:
+        op = place.node.op
+        settings = {key: [v] for key, v in place.settings.items() if key not in _FREE_SETTINGS}
+        return StoredOp(place.node.layer, {op.kind: [*op.weights.values()]}, settings, place.half)
+
+    return Contents([[stored(place) for place in places_of(graph)]])
+
+
+def _of_rustyml(blob: Blob) -> Contents:
+    cell = {"gate_activation": SIGMOID, "reset_after": False, "reverse": False}
+    settings = {key: [value] for key, value in cell.items()}
+    found = [
+        StoredOp(f"layer {index}", {re.sub(r"alization|\dD", "", kind): arrays}, settings)
+        for index, (kind, _, arrays) in enumerate(postcard.read(blob.read(limits.MAX_WEIGHT_BYTES)))
+        if arrays
+    ]
+    return Contents([found])
+
+
+def _paired(places: list[Place], contents: Contents) -> list[tuple[Place, StoredOp]]:
+    """Each op takes the next arrays of the one series whose next arrays have its shape."""
+    queues, pairs = [deque(series) for series in contents.series if series], []
+    for place in places:
+        fitting = [queue for queue in queues if place.has_shape_of(queue[0])]
+        if not fitting:
+            offered = f"offers {_some(queues)}" if queues else "has no more layers"
+            raise ConversionError(
+                f"the model's layer {place} finds no weights: the file {offered}.\n"
+                "Build the model with the layers and sizes that these weights were saved from."
+            )
+        if fitting[1:]:
+            raise ConversionError(
+                f"the model's layer {place} fits {_some(fitting)} alike, and the file does not "
+                f"say which runs first.\n{contents.if_ambiguous}"
+            )
+        pairs.append((place, fitting[0].popleft()))
+        queues = [queue for queue in queues if queue]
+    if queues:
+        raise ConversionError(
+            f"the model has no layer left for {_some(queues)}.\n"
+            "Build the model with all the layers that these weights were saved from."
+        )
+    return pairs
+
+
+def _some(queues: list[deque[StoredOp]]) -> str:
+    return " and ".join([str(queue[0]) for queue in queues[:3]] + ["more"] * bool(queues[3:]))
+
+
+def _check(pairs: list[tuple[Place, StoredOp]]) -> None:
+    lines = [
+        f"  layer {place.node.layer!r}: {difference}"
+        for place, stored in pairs
+        for difference in place.differences(stored)
+    ]
+    if lines:
+        heading = "the model would compute something else with them."
+        remedy = "Build these layers with the settings that the weights are for."
+        raise ConversionError("\n".join([heading, *dict.fromkeys(lines), remedy]))
