@@ -1,94 +1,112 @@
-"""Whole public models beside the Keras generation that can load each, and beside onnxruntime.
+"""Whole public models: beside the Keras generation that can load each, or beside onnxruntime.
 
-python benchmarks/models.py [part of a name ...]
+python benchmarks/models.py {keras,onnxruntime} [part of a name ...]
+
+`keras` takes the models with convolutions or attention, or with no recurrent layer. `onnxruntime`
+takes those with a recurrent layer, through their ONNX export.
 """
 
+import argparse
+import importlib
 import json
-import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from peers import Call, onnx_session, traced
-from timing import best_times, duration, machine, ratio, table
+from timing import duration, machine, ratio_table, typical_times
 
 import kerasbridge
-from reference_engine import threads
+from reference_engine import Model, threads
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus" / "real"
-GROUPS = {
-    "Convolution, attention and dense models": """
-        k20-dense-autoencoder-fraud tf2-dense-hand-pose k21-two-input-word-segmenter
-        k3-masked-average-sentiment k20-conv1d-jets k3-conv1d-price tf2-resnet-cifar
-        tf2-transformer-oplambda k3-lstm-attention-fraud k22-memory-network-qa
-        k3-timedistributed-conv-lstm-video tf2-convlstm-actions""",
-    "Recurrent models": """
-        k3-gru-weather k22-bigru-reviews k21-masked-simplernn-tagger tf2-lstm-decoder-states
-        k3-h5-lstm-autoencoder-ecg k21-conv1d-lstm-ecg tf2-zip-conv1d-bilstm-pulse""",
-}
 BATCH = 64
+CELLS, OTHERS = {"SimpleRNN", "LSTM", "GRU"}, {"Conv", "ConvLSTM", "Attention", "Einsum"}
 
 
-def keras_model(path: Path, weights: Path | None, writer: str) -> Any:
-    keras = __import__(writer)
-    if weights is None:
-        return keras.models.load_model(path, compile=False)
-    model = keras.models.model_from_json(path.read_text())
-    model.load_weights(weights)
-    return model
+class Case:
+    def __init__(self, folder: Path, facts: dict[str, Any]) -> None:
+        self.name, self.path = folder.name, folder / facts["model"]
+        self.weights = facts["weights"] and folder / facts["weights"]
+        self.loaders = [
+            key.removesuffix("3") for key in ("keras3", "tf_keras") if facts[key] == "ok"
+        ]
+        self.fast = kerasbridge.load(self.path, self.weights, backend="fast")
+        self.plain = Model(self.fast.graph, "numpy")
+        self.kinds = {op.kind for op in self.fast.graph.ops.values()}
+        with np.load(folder / "golden.npz") as golden:
+            self.samples = [golden[f"input_{i}"] for i in range(len(self.fast.graph.inputs))]
+
+    def inputs(self, rows: int) -> list[np.ndarray]:
+        return [np.resize(sample, (rows, *sample.shape[1:])) for sample in self.samples]
+
+    def times(self, x: list[np.ndarray], peers: dict[str, Call]) -> dict[str, float]:
+        ours = {"fast": lambda: self.fast.predict(x), "NumPy": lambda: self.plain.predict(x)}
+        return typical_times(ours | peers)
 
 
-def measure(name: str) -> list[dict[str, float]]:
-    """The times at batch 1 and at `BATCH`."""
-    folder = CORPUS / name
-    case = json.loads((folder / "case.json").read_text())
-    path, weights = folder / case["model"], case["weights"] and folder / case["weights"]
-    ours = {b: kerasbridge.load(path, weights, backend=b) for b in ("fast", "numpy")}
-    theirs = keras_model(path, weights, "keras" if case["keras3"] == "ok" else "tf_keras")
-    with np.load(folder / "golden.npz") as golden:
-        samples = [golden[f"input_{i}"] for i in range(len(ours["fast"].graph.inputs))]
+def cases(parts: list[str]) -> Iterator[Case]:
+    for path in sorted(CORPUS.glob("*/case.json")):
+        facts = json.loads(path.read_text())
+        if facts["expect"] == "run" and any(part in path.parent.name for part in parts or [""]):
+            yield Case(path.parent, facts)
+
+
+def beside_keras(case: Case) -> dict[str, Any] | None:
+    if not case.loaders or (case.kinds & CELLS and not case.kinds & OTHERS):
+        return None
+    models = importlib.import_module(case.loaders[0]).models
+    if case.weights:
+        theirs = models.model_from_json(case.path.read_text())
+        theirs.load_weights(case.weights)
+    else:
+        theirs = models.load_model(case.path, compile=False)
+    x, batch = case.inputs(1), case.inputs(BATCH)
+    one = case.times(x, {"peer": lambda: theirs.predict(x if x[1:] else x[0], verbose=0)})
+    many = case.times(batch, {"peer": traced(theirs, batch, xla=False)})
+    row: dict[str, Any] = {}
+    for rows, peer, times in ((1, "`predict`", one), (BATCH, "`tf.function`", many)):
+        row[f"Batch {rows}, `fast`"] = duration(times["fast"])
+        row[f"`fast` over {peer}"] = times["peer"] / times["fast"]
+        row[f"NumPy over {peer}"] = times["peer"] / times["NumPy"]
+    return row
+
+
+def beside_onnxruntime(case: Case) -> dict[str, Any] | None:
+    if not case.kinds & CELLS or case.fast.stateful_batch:  # such a model takes one batch size
+        return None
     with tempfile.TemporaryDirectory() as scratch:
-        kerasbridge.convert(ours["numpy"], exported := Path(scratch, "model.onnx"), to="onnx")
-        sessions = {n: onnx_session(exported.read_bytes(), n) for n in {1, threads.limit}}
-
-    def timed(rows: int) -> dict[str, float]:
-        x = [np.resize(sample, (rows, *sample.shape[1:])) for sample in samples]
-        calls: dict[str, Call] = {"fast": lambda: ours["fast"].predict(x)}
-        calls |= {f"ort {n}": onnx_call(session, x) for n, session in sessions.items()}
-        calls["numpy"] = lambda: ours["numpy"].predict(x)
-        if rows == 1:
-            calls["Keras"] = lambda: theirs.predict(x if x[1:] else x[0], verbose=0)
-        else:
-            calls["Keras"] = traced(theirs, x, xla=False)
-        times = best_times(calls, seconds=0.15, rounds=2, rest=0.05)
-        return times | {"onnxruntime": min(times[f"ort {n}"] for n in sessions)}
-
-    return [timed(1), timed(BATCH)]
+        kerasbridge.convert(case.plain, exported := Path(scratch, "model.onnx"), to="onnx")
+        sessions = {f"ort {n}": onnx_session(exported.read_bytes(), n) for n in {1, threads.limit}}
+    row: dict[str, Any] = {}
+    for rows in (1, BATCH):
+        x = case.inputs(rows)
+        calls = {name: onnx_call(session, x) for name, session in sessions.items()}
+        times = typical_times({"fast": lambda x=x: case.fast.predict(x)} | calls)
+        row[f"Batch {rows}, `fast`"] = duration(times["fast"])
+        row[f"Over onnxruntime at {rows}"] = min(times[name] for name in sessions) / times["fast"]
+    return row
 
 
 def onnx_call(session: Any, x: list[np.ndarray]) -> Call:
     feeds = {
         spec.name: array.astype(spec.type[7:-1].replace("float", "float32"))
-        for spec, array in zip(session.get_inputs(), x, strict=False)
+        for spec, array in zip(session.get_inputs(), x, strict=True)
     }
     return lambda: session.run(None, feeds)
 
 
-def cells(times: dict[str, float]) -> list[str]:
-    pairs = ("Keras", "fast"), ("Keras", "numpy"), ("onnxruntime", "fast")
-    return [duration(times["fast"]), *(ratio(times[slow] / times[quick]) for slow, quick in pairs)]
-
-
 def main() -> None:
+    peers = {"keras": beside_keras, "onnxruntime": beside_onnxruntime}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=peers)
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
     print(f"{machine()}.\n")
-    header = ["Model"]
-    for rows, peer in ((1, "`predict`"), (BATCH, "`tf.function`")):
-        header += [f"Batch {rows}, `fast`", f"over {peer}", "NumPy over it", "over onnxruntime"]
-    for title, names in GROUPS.items():
-        chosen = [n for n in names.split() if any(part in n for part in sys.argv[1:] or [""])]
-        lines = [[name, *(c for times in measure(name) for c in cells(times))] for name in chosen]
-        print(f"### {title}\n\n{table(header, lines)}", flush=True)
+    rows = {case.name: peers[arguments.peer](case) for case in cases(arguments.names)}
+    print(ratio_table("Model", {name: row for name, row in rows.items() if row}))
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 """Recurrent inference beside onnxruntime, TensorFlow and PyTorch.
 
-python benchmarks/recurrent.py [tuning] [held-out] [stream] [--onnxruntime-only]
+python benchmarks/recurrent.py {tuning,held-out,stream} [--onnxruntime-only]
 """
 
 import argparse
-from statistics import geometric_mean
+from typing import Any
 
 import numpy as np
 from peers import CELLS, Problem, Shape, check_agreement
 from threadpoolctl import threadpool_info
-from timing import best_times, duration, machine, ratio, table
+from timing import best_times, duration, machine, ratio_table, typical_times
 
 from reference_engine import Dense, Sequential, threads
 
@@ -25,7 +25,7 @@ TUNING = [
     (256, 20, 50, 250, False),
 ]
 STREAMED = [(1, 1, 3, 8), (1, 1, 12, 30), (1, 1, 32, 64)]
-PEERS = ["onnxruntime", "tf.function", "XLA", "Keras predict", "PyTorch"]
+PEERS = ["onnxruntime", "tf.function", "XLA", "Keras predict", "PyTorch", "NumPy"]
 
 
 def held_out(count: int = 16) -> list[Shape]:
@@ -40,7 +40,8 @@ def held_out(count: int = 16) -> list[Shape]:
     return shapes
 
 
-def measure(problem: Problem, streamed: bool, everyone: bool) -> dict[str, float]:
+def measure(shape: Shape, streamed: bool, everyone: bool) -> dict[str, Any]:
+    problem = Problem(shape)
     calls = {"fast": problem.engine("fast", streamed)}
     calls |= {f"ort {n}": problem.onnxruntime(n, streamed) for n in {1, threads.limit}}
     if everyone:
@@ -48,30 +49,14 @@ def measure(problem: Problem, streamed: bool, everyone: bool) -> dict[str, float
     if everyone and not streamed:
         calls |= problem.tensorflow() | problem.torch()
     check_agreement(calls)
-    times = best_times(calls, seconds=0.08, rounds=2, rest=0.02)
-    return times | {"onnxruntime": min(times["ort 1"], times[f"ort {threads.limit}"])}
-
-
-def report(title: str, shapes: list[Shape], everyone: bool, streamed: bool = False) -> None:
-    problems = [Problem(shape) for shape in shapes]
-    results = [measure(problem, streamed, everyone) for problem in problems]
-    columns = {peer: (peer, "fast") for peer in PEERS}
-    columns |= {"NumPy": ("NumPy", "fast"), "NumPy over tf.function": ("tf.function", "NumPy")}
-    ratios = {
-        name: [times[slow] / times[quick] if slow in times else None for times in results]
-        for name, (slow, quick) in columns.items()
-        if any(slow in times for times in results)
-    }
-    rows = [
-        [problem.shape, duration(times["fast"]), f"{problem.flops / times['fast'] / 1e9:.1f}"]
-        + [ratio(value) if value else "" for value in values]
-        for problem, times, *values in zip(problems, results, *ratios.values(), strict=True)
-    ]
-    for label, summary in (("**Geometric mean**", geometric_mean), ("**Lowest**", min)):
-        rows.append([label, "", "", *(ratio(summary(filter(None, v))) for v in ratios.values())])
-    print(
-        f"### {title}\n\n{table(['Layer, input', '`fast`', 'GFLOP/s', *ratios], rows)}", flush=True
-    )
+    times = typical_times(calls)
+    times["onnxruntime"], fast = min(times["ort 1"], times[f"ort {threads.limit}"]), times["fast"]
+    row: dict[str, Any] = {"`fast`": duration(fast), "GFLOP/s": f"{problem.flops / fast / 1e9:.1f}"}
+    row |= {peer: times[peer] / fast for peer in PEERS if peer in times}
+    if "tf.function" in times:
+        column = f"NumPy over tf.function, batch {'1-8' if shape.batch <= 8 else '9-256'}"
+        row[column] = times["tf.function"] / times["NumPy"]
+    return row
 
 
 def peak() -> str:
@@ -86,19 +71,19 @@ def peak() -> str:
 
 
 def main() -> None:
+    tables = {
+        "tuning": [Shape(cell, *sizes) for cell in CELLS for sizes in TUNING],
+        "held-out": held_out(),
+        "stream": [Shape(cell, *sizes) for cell in CELLS for sizes in STREAMED],
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=["tuning", "held-out", "stream"])
+    parser.add_argument("table", choices=tables)
     parser.add_argument("--onnxruntime-only", action="store_true")
     arguments = parser.parse_args()
-    everyone = not arguments.onnxruntime_only
     print(f"{machine()}. {peak()}.\n")
-    if "stream" in arguments.tables:
-        shapes = [Shape(cell, *sizes) for cell in CELLS for sizes in STREAMED]
-        report("One streamed step", shapes, everyone, streamed=True)
-    if "tuning" in arguments.tables:
-        report("Tuning shapes", [Shape(cell, *s) for cell in CELLS for s in TUNING], everyone)
-    if "held-out" in arguments.tables:
-        report("Held-out shapes", held_out(), everyone)
+    options = arguments.table == "stream", not arguments.onnxruntime_only
+    rows = {shape: measure(shape, *options) for shape in tables[arguments.table]}
+    print(ratio_table("Layer, batch x steps x features", rows))
 
 
 if __name__ == "__main__":

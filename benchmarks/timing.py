@@ -5,6 +5,8 @@ import platform
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from statistics import geometric_mean, median
+from typing import Any
 
 
 def best_times(
@@ -12,8 +14,9 @@ def best_times(
     seconds: float = 0.2,
     rounds: int = 3,
     rest: float = 0.0,
+    summary: Callable[[list[float]], float] = min,
 ) -> dict[str, float]:
-    """The shortest time of each call, in seconds, after one call to warm it up.
+    """The lowest `summary` of a round's times for each call, in seconds, after a warm-up call.
 
     The calls take turns for `rounds` rounds, so that a passing load hits them all alike. Each gets
     about `seconds` in all, and at least one run a round. A `rest` before each turn lets the
@@ -25,19 +28,24 @@ def best_times(
     for _ in range(rounds):
         for name, call in calls.items():
             time.sleep(rest)
-            best[name] = min(best[name], _shortest(call, seconds / rounds))
+            best[name] = min(best[name], summary(_runs(call, seconds / rounds)))
     return best
 
 
-def _shortest(call: Callable[[], object], seconds: float) -> float:
-    best, deadline = float("inf"), time.perf_counter() + seconds
+def typical_times(calls: Mapping[str, Callable[[], object]]) -> dict[str, float]:
+    """Medians, since the one luckiest call would hide what it costs to wake and meet threads."""
+    return best_times(calls, seconds=0.09, rounds=3, rest=0.03, summary=median)
+
+
+def _runs(call: Callable[[], object], seconds: float) -> list[float]:
+    times, deadline = [], time.perf_counter() + seconds
     while True:
         start = time.perf_counter()
         call()
         end = time.perf_counter()
-        best = min(best, end - start)
+        times.append(end - start)
         if end > deadline:
-            return best
+            return times
 
 
 def duration(seconds: float) -> str:
@@ -53,6 +61,22 @@ def ratio(value: float) -> str:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = [header, ["---"] * len(header), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines) + "\n"
+
+
+def ratio_table(subject: str, rows: Mapping[Any, Mapping[str, float | str]]) -> str:
+    """Rows of named cells. Numbers are ratios, and get a geometric mean and a minimum."""
+    columns = {name: [] for row in rows.values() for name in row}
+    for name, values in columns.items():
+        values += [row[name] for row in rows.values() if isinstance(row.get(name), float)]
+    summaries = {
+        label: {name: summary(values) for name, values in columns.items() if values}
+        for label, summary in (("**Geometric mean**", geometric_mean), ("**Lowest**", min))
+    }
+    lines = [
+        [label, *(row.get(n, "") for n in columns)] for label, row in (rows | summaries).items()
+    ]
+    cells = [[ratio(cell) if isinstance(cell, float) else cell for cell in line] for line in lines]
+    return table([subject, *columns], cells)
 
 
 def machine() -> str:
