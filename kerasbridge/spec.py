@@ -55,6 +55,8 @@ class ModelSpec:
     inputs: list[Ref]
     outputs: list[Ref]
     input_keys: list[str] | None = None  # for a model that takes a dictionary
+    output_keys: list[str] | None = None
+    functional: bool = False  # or else a Sequential
 
     def walk(self) -> Iterator[LayerSpec]:
         for layer in self.layers:

@@ -151,15 +151,19 @@ def _functional(config: dict[str, Any], writer: Writer) -> ModelSpec:
         if layers.setdefault(layer.name, layer) is not layer:
             raise ConversionError(f"two layers are named {layer.name!r}")
     inputs, outputs = (_references(config[key]) for key in ("input_layers", "output_layers"))
-    keyed = isinstance(inputs, dict) and all(isinstance(ref, Ref) for ref in inputs.values())
-    keys = sorted(inputs) if keyed else None
-    model = ModelSpec(list(layers.values()), leaves(inputs), leaves(outputs), keys)
+    ends = leaves(inputs), leaves(outputs), _keys(inputs), _keys(outputs)
+    model = ModelSpec(list(layers.values()), *ends, functional=True)
     _renumber(model, layers, writer)
     # In Keras 1, a layer that returns its input unchanged can stand in for that input.
     for position, ref in enumerate(model.inputs):
         if layers[ref.layer].calls:
             model.inputs[position] = layers[ref.layer].calls[ref.call].args[0]
     return model
+
+
+def _keys(ends: Any) -> list[str] | None:
+    keyed = isinstance(ends, dict) and all(isinstance(ref, Ref) for ref in ends.values())
+    return sorted(ends) if keyed else None
 
 
 def _is_reference(value: Any) -> bool:

@@ -73,6 +73,13 @@ def _from_layer(layer: Layer, entry: dict[str, Any]) -> Activation | Callable[[T
         if isinstance(activation, Activation):
             inner.finish()
             return activation
+    if [part.kind for part in spec.children] == ["InputLayer", "Rescaling", "Activation"]:
+        # This is how the Keras export gives a cell another slope than Keras 3's.
+        gain, function = (part.config for part in spec.children[1:])
+        plain = isinstance(gain.get("scale"), float) and not gain.get("offset")
+        chained = spec.model and not spec.model.functional
+        if plain and chained and function.get("activation") == "hard_sigmoid":
+            return Activation("hard_sigmoid", gain["scale"] * layer.rules.hard_sigmoid_slope)
     return lambda x: layer.context.lower(layer.inner(spec, x))
 
 

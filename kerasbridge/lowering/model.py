@@ -106,6 +106,11 @@ def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> G
         "input_dtypes": input_dtypes(walk.model),
         "output_masks": masks,
         "frozen_layers": sorted(walk.frozen),
+        # What an export needs to hand the model back as it was.
+        "functional": walk.model.functional,
+        "keyed_inputs": walk.model.input_keys is not None,
+        "output_keys": walk.model.output_keys,
+        "dropout": walk.dropout,
     }
     ops = {node.name: node.op.astype(walk.dtype) for node in kept}
     kept = tuple(node._replace(op=ops[node.name]) for node in kept)

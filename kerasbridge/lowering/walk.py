@@ -54,6 +54,7 @@ class Walk:
     builder: Builder = field(default_factory=Builder)
     calls: list[LayerCall] = field(default_factory=list)
     frozen: set[str] = field(default_factory=set)
+    dropout: dict[str, dict[str, float]] = field(default_factory=dict)  # by layer and setting
     failures: list[Failure] = field(default_factory=list)
     doubts: dict[str, Failure] = field(default_factory=dict)  # by the value that is in doubt
 
@@ -117,6 +118,8 @@ class Walk:
         self._counts[path] += 1
         if not layer.spec.config.get("trainable", True) or builder.layer in self.frozen:
             self.frozen.add(path)
+        if not layer.spec.model and (rates := _dropout_rates(layer.spec)):
+            self.dropout[path] = rates
         return result
 
     def _attempt(self, layer: Layer, path: str) -> Any:
@@ -209,6 +212,17 @@ class Walk:
         marked = apply(Cast("bool"), mask)
         self.doubts[marked.name] = Failure(self.builder.layer, self._stack[-1], question)
         return marked
+
+
+def _dropout_rates(spec: LayerSpec) -> dict[str, float]:
+    """The rates of a layer, or of what it wraps, unless other settings say what is dropped."""
+    return {
+        key: rate
+        for config in (part.config for part in spec.walk())
+        if not config.get("noise_shape") and config.get("data_format") != "channels_first"
+        for key in ("rate", "dropout", "recurrent_dropout")
+        if isinstance(rate := config.get(key), float) and 0 < rate < 1
+    }
 
 
 def _check_shape(ref: Ref, value: Any) -> None:
