@@ -16,8 +16,6 @@ def new_file(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
     """Yield a temporary path with the output's suffix, which becomes `path` if all goes well."""
     with _reporting(path):
         target = checked_target(path, inputs)
-        if target.exists() and not target.is_file():
-            raise ConversionError(f"{path} is a folder or a device, not a file.\n{_OTHER_NAME}")
         with replacing(target) as temporary:
             yield temporary
 
@@ -28,9 +26,7 @@ def new_folder(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
     import shutil
 
     with _reporting(path):
-        target = checked_target(path, inputs)
-        if target.exists() and not target.is_dir():
-            raise ConversionError(f"{path} is a file, and this output is a folder.\n{_OTHER_NAME}")
+        target = checked_target(path, inputs, folder=True)
         # A rename cannot cross into a mounted folder.
         home = target if os.path.ismount(target) else target.parent
         temporary = home / f".partial-{os.urandom(6).hex()}"
@@ -70,7 +66,7 @@ def _move_in(temporary: Path, target: Path, inputs: Sequence[Path]) -> None:
         raise
 
 
-def checked_target(path: Path, inputs: Sequence[Path]) -> Path:
+def checked_target(path: Path, inputs: Sequence[Path], folder: bool = False) -> Path:
     """Where `path` leads, if an output may go there. Long jobs call this before they start."""
     with _reporting(path):
         _protect(Path(path), inputs)
@@ -79,6 +75,10 @@ def checked_target(path: Path, inputs: Sequence[Path]) -> Path:
             raise ConversionError(
                 f"Cannot write {path}: the folder {target.parent} does not exist.\nCreate it first."
             )
+        if folder and target.exists() and not target.is_dir():
+            raise ConversionError(f"{path} is a file, and this output is a folder.\n{_OTHER_NAME}")
+        if not folder and target.exists() and not target.is_file():
+            raise ConversionError(f"{path} is a folder or a device, not a file.\n{_OTHER_NAME}")
     return target
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.refit import holdout, samples
+from kerasbridge.refit import holdout, samples, start
 from kerasbridge.refit.imitation import Imitation
 from kerasbridge.strict import departures
 from reference_engine import EngineError, Model
@@ -22,6 +22,7 @@ from reference_engine.training.objective import output_masks
 from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 
 _BATCH = 32
+_SAMPLE_STEPS = 20_000  # in all the rows that choose a start and an end
 _SECONDS = 45  # of estimated work, by default
 _MIN_STEPS, _MAX_STEPS = 50, 30_000
 _VARIED = 0.75  # the largest share of a batch that is recombined
@@ -84,21 +85,26 @@ def _refit(
     if not np.isfinite(wanted).all() or not wanted.size:
         raise ConversionError("The model's outputs on these inputs are all padding, or not finite.")
     before = _outputs(strict, held_out, stride) - wanted
+    sample = _sample(training, stride, rng)
+    solved = start.with_solved_candidates(original, strict, sample)
+
     probe = rng.integers(rows, size=_BATCH)
-    imitation = Imitation(original, strict, [x[probe] for x in training])
+    imitation = Imitation(original, solved, [x[probe] for x in training])
     steps = min(max(int(_SECONDS / imitation.step_seconds()), _MIN_STEPS), _MAX_STEPS)
     steps = steps if epochs is None else math.ceil(epochs * rows / _BATCH)
     imitation.train(_batches(original, training, steps, stride, rng), steps, progress)
-
-    trained = {name: replace(strict.ops[name]) for name in imitation.student.parameters.ops}
+    trained = {name: replace(solved.ops[name]) for name in imitation.student.parameters.ops}
     imitation.student.parameters.commit(trained)
-    strict = strict.with_ops(trained)
-    after = _outputs(strict, held_out, stride) - wanted
+
+    # A few steps can do more harm than good. The held-out rows have no say in the choice.
+    best = _closest(original, [strict, solved, solved.with_ops(trained)], sample, stride)
+    after = _outputs(best, held_out, stride) - wanted
     if not np.isfinite(after).all():
         raise ConversionError("Refit diverged: the strict copy's outputs are not finite.")
-    layers = tuple(dict.fromkeys(node.layer for node in strict.nodes if node.name in trained))
+    changed = (node.layer for node in best.nodes if node.op is not original.ops[node.name])
+    layers = tuple(dict.fromkeys(changed))
     errors = _rms(after), float(np.abs(after).max()), _rms(before), _rms(wanted)
-    return RefitResult(Model(strict, "numpy"), *errors, rows, len(held_out[0]), steps, layers)
+    return RefitResult(Model(best, "numpy"), *errors, rows, len(held_out[0]), steps, layers)
 
 
 def _strict_copy(graph: Graph) -> Graph:
@@ -136,6 +142,22 @@ def _checked_inputs(graph: Graph, given: Sequence[Array]) -> list[Array]:
                 f"The input {spec.name!r} holds NaN or infinity; remove those rows."
             )
     return inputs
+
+
+def _sample(training: list[Array], stride: int, rng: np.random.Generator) -> list[Array]:
+    """Some of the rows: random ones, or a stateful model's first batches."""
+    steps = max(math.prod(x.shape[1:2]) for x in training)
+    count = min(max(_SAMPLE_STEPS // steps, _BATCH), 1024)
+    if stride:
+        return [x[: math.ceil(count / stride) * stride] for x in training]
+    chosen = rng.permutation(len(training[0]))[:count]
+    return [x[chosen] for x in training]
+
+
+def _closest(original: Graph, copies: list[Graph], inputs: list[Array], stride: int) -> Graph:
+    wanted = _outputs(original, inputs, stride)
+    errors = [_rms(_outputs(copy, inputs, stride) - wanted) for copy in copies]
+    return copies[np.argmin(np.nan_to_num(errors, nan=np.inf))]
 
 
 def _batches(
