@@ -53,7 +53,7 @@ def masked_steps_show_state(node: Node, *inputs: Any) -> Any:
         return None
     y, *state = instead(replace(op, masked_output="state"), *inputs)
     mask = inputs[1] if inputs[1:] else None
-    if mask is not None and (op.masked_output == "zero" or inputs[2:]):
+    if mask is not None and (op.masked_output == "zero" or inputs[2:] or op.stateful):
         return np.where(shown(op, mask), y, 0), *state
     return y, *state
 
@@ -61,11 +61,12 @@ def masked_steps_show_state(node: Node, *inputs: Any) -> Any:
 def attention_as_products(node: Node, *inputs: Any) -> Any:
     if not isinstance(node.op, Attention):
         return None
-    query, key, value, mask = (*inputs, None)[:4]
+    query, key, value = inputs[:3]
+    mask: Any = inputs[3] if inputs[3:] else None
     if node.op.causal:
         earlier = positions(query, 2)[:, None] >= positions(key, 2)
         mask = earlier if mask is None else mask & earlier
-    scores = query @ key.swapaxes(2, 3)
+    scores: Any = query @ key.swapaxes(2, 3)
     scores = scores if mask is None else np.where(mask, scores, -1e9)
     weights = apply(Activate(Activation("softmax")), scores)
     return weights @ value, weights

@@ -14,7 +14,7 @@ MAX_CATEGORIES = 1 << 24
 
 @lowers("Rescaling", keeps_mask=True)
 def rescaling(layer: Layer) -> Tensor:
-    y = layer.x * layer.constant(layer.get("scale"), "scale")
+    y = layer.x * layer.constant(layer.get("scale"), "factor")
     if np.any(offset := layer.get("offset", 0)):
         y = y + layer.constant(offset, "offset")
     return y

@@ -1,0 +1,48 @@
+"""A folder for PyTorch: a `model.py` to read and fine-tune, and its `weights.safetensors`."""
+
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import save_file
+
+from kerasbridge.exporters import decompositions
+from kerasbridge.exporters.refusal import Refusals
+from kerasbridge.exporters.rewrites import first_of, pruned, rewritten
+from kerasbridge.exporters.torch import layers, recurrent, tensors, windows  # noqa: F401 - emitters
+from kerasbridge.exporters.torch.model_file import bind_inputs, model_py
+from kerasbridge.exporters.torch.program import EMITTERS, Program
+from reference_engine.graph import Graph
+
+_RULES = (
+    recurrent.masked_output_unless_native,
+    decompositions.padding_as_gather,
+    decompositions.transposed_convolution_only_crops,
+    windows.resize_unless_native,
+)
+
+
+def write(graph: Graph, path: Path) -> None:
+    graph = pruned(graph)
+    _refuse_wide_windows(graph)
+    program = Program(rewritten(graph, first_of(*_RULES)))
+    recurrent.pair_directions(program)
+    parameters = bind_inputs(program)
+    for node in program.graph.nodes:
+        program.layer = node.layer
+        EMITTERS[type(node.op)](program, node, node.op)
+    (path / "model.py").write_text(model_py(program, parameters), encoding="ascii", newline="\n")
+    # safetensors would store a transposed view scrambled.
+    arrays = {key: np.asarray(array, order="C") for key, array in program.weights.items()}
+    try:
+        save_file(arrays, path / "weights.safetensors")
+    except SafetensorError as error:
+        raise OSError(str(error)) from error
+
+
+def _refuse_wide_windows(graph: Graph) -> None:
+    refusals = Refusals("PyTorch")
+    for node in graph.nodes:
+        if hasattr(node.op, "window") and len(node.op.window.size) > 3:
+            refusals.add(node.layer, "torch convolves and pools over at most three axes")
+    refusals.check()

@@ -1,0 +1,88 @@
+"""The text of `model.py` around the translated ops."""
+
+from collections.abc import Iterator
+from textwrap import indent
+
+from kerasbridge.exporters.torch import library
+from kerasbridge.exporters.torch.body import wrapped
+from kerasbridge.exporters.torch.naming import quoted
+from kerasbridge.exporters.torch.program import DTYPE, Program, Value
+from reference_engine import Model, ops
+
+_HEADER = '''\
+"""A Keras model in PyTorch, written by kerasbridge. It needs only torch and safetensors.
+
+    model = load()
+    y = model(x)
+
+It takes and returns what the Keras model does, so images and sequences stay channels-last.
+"""
+'''
+_INPUTS_COMMENT = "# Shapes and types. None is any size, and `float` is the type of the weights."
+_LOAD = '''\
+def load(weights=WEIGHTS) -> Model:
+    """The trained model, in eval mode."""
+    model = Model(){cast}
+    model.load_state_dict(load_file(weights))
+    return model.eval()
+'''
+
+
+def bind_inputs(program: Program) -> list[str]:
+    """The variables that hold the inputs."""
+    variables, several = [], len(program.graph.inputs) > 1
+    for spec in program.graph.inputs:
+        slot, variable = program.body.parameter(
+            program.family(spec.name), spec.name if several else None
+        )
+        program.values[spec.name] = Value(slot, program.plain(spec.name))
+        variables.append(variable)
+    return variables
+
+
+def model_py(program: Program, variables: list[str]) -> str:
+    graph = program.graph
+    constants = ['WEIGHTS = Path(__file__).absolute().with_name("weights.safetensors")']
+    load = _LOAD.format(cast=".double()" if graph.dtype == "float64" else "")
+    model = _model_class(program, variables)
+    constants += [_INPUTS_COMMENT, "INPUTS = {", *_input_lines(program), "}"]
+    own = ["\n".join(constants), model, load.rstrip()]
+    imports, helpers = library.needed_by("\n".join(own))
+    # The model comes first for its readers, unless it needs a base class.
+    bases = [text for text in helpers if text.startswith("class Stateful")]
+    parts = [own[0], *bases, *own[1:], *(text for text in helpers if text not in bases)]
+    return f"{_HEADER}\n{imports}\n\n" + "\n\n\n".join(parts) + "\n"
+
+
+def _model_class(program: Program, variables: list[str]) -> str:
+    graph = program.graph
+    outputs = [program.read(name) for name in graph.outputs]
+    lines = program.body.lines(f"[{', '.join(outputs)}]" if outputs[1:] else outputs[0])
+    lines = [line.replace(f"to({DTYPE})", f"to({program.dtype})") for line in lines]
+    accept = "accept(self, inputs, INPUTS)"
+    targets = ", ".join(variables) if variables[1:] else f"({variables[0]},)"
+    declarations = [wrapped(*declaration) for declaration in program.declarations]
+    methods = {"__init__(self) -> None": ["super().__init__()", *declarations]}
+    if rows := Model(graph, "numpy").stateful_batch:
+        batches = f"return in_batches(self.forward_batch, {rows}, inputs)"
+        methods["forward(self, *inputs)"] = [f"inputs = {accept}", batches]
+        methods[f"forward_batch(self, {', '.join(variables)})"] = lines
+    else:
+        methods["forward(self, *inputs)"] = [f"{targets} = {accept}", *lines]
+    stateful = any(getattr(op, "stateful", False) for op in graph.ops.values())
+    texts = [f"def {head}:\n" + indent("\n".join(body), "    ") for head, body in methods.items()]
+    base = "Stateful" if stateful else "nn.Module"
+    return f"class Model({base}):\n" + indent("\n\n".join(texts), "    ")
+
+
+def _input_lines(program: Program) -> Iterator[str]:
+    """Floats follow the weights, except for token ids, which half precision would round."""
+    graph = program.graph
+    tokens = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Embedding)}
+    for spec in graph.inputs:
+        floats = (
+            f"torch.{graph.dtype}" if spec.name in tokens or not program.has_parameters else "float"
+        )
+        dtype = {"int": "torch.int64", "bool": "torch.bool", "float": floats}[spec.kind]
+        shape = tuple(size if isinstance(size, int) else None for size in spec.shape)
+        yield f"    {quoted(spec.name)}: ({shape}, {dtype}),"

@@ -1,0 +1,156 @@
+"""A torch module under construction: its attributes, its weights and the values of `forward`."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasbridge.exporters.torch import library
+from kerasbridge.exporters.torch.body import Body
+from kerasbridge.exporters.torch.naming import BUILTINS, MODULE_ATTRIBUTES, identifiers, quoted
+from reference_engine.graph import Graph, Node
+from reference_engine.ops import Op
+
+Order = tuple[int, ...]
+Emitter = Callable[..., None]  # takes the program, the node and its op
+DTYPE = "_dtype"  # stands for `Program.dtype` until all weights are declared
+EMITTERS: dict[type[Op], Emitter] = {}
+
+
+def emits(*kinds: type[Op]) -> Callable[[Emitter], Emitter]:
+    def register(emitter: Emitter) -> Emitter:
+        EMITTERS.update(dict.fromkeys(kinds, emitter))
+        return emitter
+
+    return register
+
+
+class Value(NamedTuple):
+    """A tensor whose dimension `i` is the graph's axis `order[i]`.
+
+    The graph is channels-last and torch is channels-first. Values stay as torch left them until
+    an op needs another order, so a stack of convolutions is transposed only at its ends.
+    """
+
+    text: str
+    order: Order
+
+
+def call(function: str, *arguments: object, **options: object) -> str:
+    """Python for a call. Strings are code, and options that are None are left out."""
+    named = [f"{key}={value}" for key, value in options.items() if value is not None]
+    return f"{function}({', '.join([*map(str, arguments), *named])})"
+
+
+def unless(value: Any, default: Any) -> Any:
+    return None if value == default else value
+
+
+class Program:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.body = Body(identifiers({*library.names(), *BUILTINS, "self", "inputs", "INPUTS"}))
+        self.declarations: list[tuple[str, str]] = []  # each with its comment
+        self.weights: dict[str, np.ndarray] = {}
+        self.values: dict[str, Value] = {}
+        self.constants: dict[str, Node] = {}  # declared on first use; many never need to be
+        self.twins: dict[str, Node] = {}  # see `recurrent.pair_directions`
+        self.joined: dict[tuple[str | None, ...], str] = {}  # by its parts, what torch gave whole
+        self.layer = ""
+        self._attribute_names = identifiers(MODULE_ATTRIBUTES)
+        self._attributes: dict[tuple[str, str], str] = {}
+
+    # Attributes
+
+    def module(
+        self, name: str, constructor: str, weights: Callable[[], Mapping[str, np.ndarray]]
+    ) -> str:
+        """`self.<name>`, declared once however often a shared layer is called."""
+        return self._declare(name, f"self.{{}} = {constructor}", weights)
+
+    def tensor(self, name: str, array: np.ndarray, trainable: bool) -> str:
+        dtype = None if array.dtype.kind == "f" else f"torch.{array.dtype.name}"
+        empty = call("torch.zeros", *array.shape or [()], dtype=dtype)
+        line = (
+            f"self.{{}} = nn.Parameter({empty})"
+            if trainable
+            else f'self.register_buffer("{{}}", {empty})'
+        )
+        return self._declare(name, line, lambda: {"": array})
+
+    def _declare(
+        self, name: str, line: str, weights: Callable[[], Mapping[str, np.ndarray]]
+    ) -> str:
+        if (attribute := self._attributes.get((name, line))) is None:
+            attribute = self._attributes[name, line] = self._attribute_names.claim(name)
+            comment = f"  # {quoted(name):.200}" if attribute != name.replace("/", "_") else ""
+            self.declarations.append((line.format(attribute), comment))
+            self.weights |= {f"{attribute}.{key}".rstrip("."): a for key, a in weights().items()}
+        return f"self.{attribute}"
+
+    @property
+    def dtype(self) -> str:
+        """The floating-point type, read from a weight so that it follows `model.double()`."""
+        floats = (key for key, array in self.weights.items() if array.dtype.kind == "f")
+        return next((f"self.{key}.dtype" for key in floats), f"torch.{self.graph.dtype}")
+
+    @property
+    def has_parameters(self) -> bool:
+        return any(not line.startswith("self.register_buffer") for line, _ in self.declarations)
+
+    # Values
+
+    def rank(self, name: Any) -> int:
+        return self.graph.types[name].rank
+
+    def plain(self, name: Any) -> Order:
+        return tuple(range(self.rank(name)))
+
+    def value(self, name: Any) -> Value:
+        if name not in self.values:
+            node = self.constants[name]
+            attribute = self.tensor(node.name, node.op.weights["value"], self._is_weight(node))
+            self.values[name] = Value(attribute, self.plain(name))
+        return self.values[name]
+
+    def read(self, name: Any, order: Order | None = None) -> str:
+        """The value with its axes in `order`, or else as the graph has them."""
+        text, stored = self.value(name)
+        moves = [stored.index(axis) for axis in order or self.plain(name)]
+        axes = sorted(moves)
+        if moves == axes:
+            return text
+        if moves == [0, *axes[2:], 1]:
+            return f"{text}.movedim(1, -1)"
+        if moves == [0, axes[-1], *axes[1:-1]]:
+            return f"{text}.movedim(-1, 1)"
+        return call(f"{text}.permute", *moves)
+
+    def number(self, name: Any) -> str | None:
+        """The value as a Python literal, if it is a single fixed number."""
+        node = self.constants.get(name)
+        if node is None or self.rank(name) or self._is_weight(node):
+            return None
+        number = node.op.weights["value"][()]
+        return f"({number!s})" if np.isfinite(number) else None
+
+    def assign(self, expression: str, family: str = "x") -> str:
+        slot = self.body.slot(family)
+        self.body.add(slot, expression, self.layer)
+        return slot
+
+    def define(self, name: str, expression: str, order: Sequence[int] | None = None) -> None:
+        """Let `expression`, whose axes are in `order`, be the value of that name."""
+        slot = (
+            expression if expression.isidentifier() else self.assign(expression, self.family(name))
+        )
+        self.values[name] = Value(slot, tuple(order or self.plain(name)))
+
+    def family(self, name: str) -> str:
+        return "mask" if self.graph.types[name].kind == "bool" else "x"
+
+    def _is_weight(self, node: Node) -> bool:
+        """Whether a constant was one of its layer's trained arrays, which go by their own names."""
+        role = node.name.rpartition("/")[2]
+        fixed = role.startswith(("constant", "mean", "deviation", "factor", "offset"))
+        return not fixed and node.op.weights["value"].dtype.kind == "f"
