@@ -204,5 +204,6 @@ class Attention(Op):
         if self.causal:
             earlier = np.tri(query.shape[2], key.shape[2], k=past, dtype=bool)
             mask = earlier if mask is None else mask & earlier
-        weights = softmax(scores if mask is None else np.where(mask, scores, -1e9))
+        scores = scores if mask is None else np.where(mask, scores, -1e9)
+        weights = softmax(scores) if scores.size else scores  # a stream may have no keys yet
         return weights @ value, weights
