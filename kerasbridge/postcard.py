@@ -62,18 +62,18 @@ class StoredLayer(NamedTuple):
 
 def write(layers: Sequence[StoredLayer], path: Path) -> None:
     with path.open("wb") as file:
-        file.write(MAGIC + _varints(VERSION, len(layers)))
+        file.write(MAGIC + varints(VERSION, len(layers)))
         for layer in layers:
             for text in (layer.kind.encode(), layer.output_shape.encode()):
-                file.write(_varints(len(text)) + text)
-            file.write(_varints(_NAMES.index(layer.variant)))
+                file.write(varints(len(text)) + text)
+            file.write(varints(_NAMES.index(layer.variant)))
             for rank, array in zip(_VARIANTS[layer.variant], layer.arrays, strict=True):
                 stated = [array.ndim] if rank is _DYNAMIC else []
-                file.write(_varints(_ARRAY_VERSION, *stated, *array.shape, array.size))
+                file.write(varints(_ARRAY_VERSION, *stated, *array.shape, array.size))
                 file.write(np.ascontiguousarray(array, "<f4").data)
 
 
-def _varints(*numbers: int) -> bytes:
+def varints(*numbers: int) -> bytes:
     encoded = bytearray()
     for number in numbers:
         while number > 0x7F:

@@ -28,12 +28,15 @@ class Names:
 
 
 def input_dtypes(graph: Graph) -> list[np.dtype[Any]]:
-    """Integer inputs keep the width that the source declared; others have the graph's own type."""
+    """Inputs keep the width that the source declared; plain floats have the graph's precision."""
     dtypes = [dtype_of(spec.kind, graph.dtype) for spec in graph.inputs]
     for index, declared in enumerate(graph.metadata.get("input_dtypes", [])[: len(dtypes)]):
-        if graph.inputs[index].kind == "int" and declared in _INTEGERS:
+        if declared in _WIDTHS.get(graph.inputs[index].kind, ()):
             dtypes[index] = np.dtype(declared)
     return dtypes
 
 
-_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_WIDTHS = {
+    "int": [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)],
+    "float": ["float16", "float64"],
+}

@@ -63,6 +63,16 @@ def rewritten(graph: Graph, *rules: Rule) -> Graph:
     return pruned(graph)
 
 
+def first_of(*rules: Rule) -> Rule:
+    """One rule, and so one pass, for rules of which none needs to see another's results."""
+
+    def rule(node: Node, *inputs: Tensor) -> Any:
+        results = (each(node, *inputs) for each in rules)
+        return next((result for result in results if result is not None), None)
+
+    return rule
+
+
 def pruned(graph: Graph) -> Graph:
     """The graph without the nodes that no output needs, such as masks kept for training."""
     needed = graph.upstream(graph.outputs)

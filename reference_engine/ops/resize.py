@@ -94,7 +94,7 @@ class Resize(AlongAxis):
             ends = np.minimum((samples + 1) * count, (targets + 1) * length)
             weights = np.maximum(ends - np.maximum(samples * count, targets * length), 0)
         else:
-            points = centres - shift
+            points = single(centres - shift)
             if self.method == "bicubic" and not self.antialias:
                 points = np.rint(points * 1024) / 1024  # TensorFlow reads this kernel from a table
             width = np.maximum(scale, 1) if self.antialias else 1

@@ -1,0 +1,53 @@
+"""The ONNX model around the nodes: its inputs, its outputs and their names."""
+
+from pathlib import Path
+
+from onnx import GraphProto
+
+from kerasbridge.exporters.naming import Names, input_dtypes
+from kerasbridge.exporters.onnx import operators, recurrent, state, windows
+from kerasbridge.exporters.onnx.file import check_size, write_model
+from kerasbridge.exporters.onnx.scope import Scope, Shared, describe
+from kerasbridge.exporters.onnx.simplify import simplified
+from kerasbridge.exporters.refusal import Refusals
+from kerasbridge.exporters.rewrites import pruned
+from reference_engine.graph import Graph
+
+EMITTERS = operators.EMITTERS | windows.EMITTERS | recurrent.EMITTERS
+
+
+def export(source: Graph, path: Path, expose_state: bool) -> None:
+    source = pruned(source)
+    check_size(sum(array.nbytes for op in source.ops.values() for array in op.weights.values()))
+    graph = simplified((state.streamed if expose_state else state.carried)(source))
+
+    names = Names(_encodable)
+    inputs = [names.claim(spec.name) for spec in graph.inputs]
+    outputs = _output_names(source, names)
+    outputs += [names.claim(f"{name}_next") for name in inputs[len(source.inputs) :]]
+    shared = Shared(graph.dtype, EMITTERS, names, Refusals("ONNX"))
+    scope = Scope(GraphProto(name="model"), shared, "input")
+
+    values = []
+    for name, spec, dtype in zip(inputs, graph.inputs, input_dtypes(graph), strict=True):
+        scope.proto.input.append(describe(name, dtype, spec.shape))
+        values.append(name if dtype == scope.dtype(spec.kind) else scope.cast(name, spec.kind))
+    for name, y in zip(outputs, scope.run(graph, values), strict=True):
+        scope.expose(y, name)
+    shared.refusals.check()
+    proto = scope.close()
+    write_model(proto, {k: v for k, v in shared.arrays.items() if k in shared.read}, path)
+
+
+def _output_names(graph: Graph, names: Names) -> list[str]:
+    """As in Keras, an output is named after the layer that gives it."""
+    layers = {y: call.name for call in graph.layers for y in call.outputs}
+    wanted = [layers.get(name, "output") for name in graph.outputs]
+    # Each layer gets its own name before the second output of `lstm` can take `lstm_1`.
+    first = {name: names.claim(name) for name in dict.fromkeys(wanted)}
+    return [first.pop(name, None) or names.claim(name) for name in wanted]
+
+
+def _encodable(name: str) -> str:
+    """An empty name means "absent" in ONNX, and names pass through C strings."""
+    return name.replace("\0", "_").encode(errors="replace").decode() or "_"

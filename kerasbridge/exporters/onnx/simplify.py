@@ -1,0 +1,160 @@
+"""Rewrites a graph into the ops and settings that have an ONNX emitter."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.exporters import decompositions
+from kerasbridge.exporters.decompositions import length, pool_after_padding
+from kerasbridge.exporters.rewrites import first_of, instead, rewritten, spelled_activations
+from kerasbridge.tracing import Tensor, apply
+from reference_engine.activations import SIGMOID, Activation
+from reference_engine.graph import Graph, Node
+from reference_engine.ops import GRU, LSTM, Layer, LayerNorm, Op, SimpleRNN
+from reference_engine.ops.elementwise import Activate, Math, PReLU, Where
+from reference_engine.ops.shape import AlongAxis, Slice
+from reference_engine.ops.windows import Conv, Pool
+from reference_engine.shapes import Dim, TensorType, derived
+
+# The ONNX node for each activation; a parameter is its `alpha`.
+ACTIVATIONS = {
+    "linear": "Identity",
+    "relu": "Relu",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+    "exponential": "Exp",
+    "softmax": "Softmax",
+    "log_softmax": "LogSoftmax",
+}
+FLOAT32_ACTIVATIONS = ACTIVATIONS | {
+    "leaky_relu": "LeakyRelu",
+    "elu": "Elu",
+    "selu": "Selu",
+    "hard_sigmoid": "HardSigmoid",
+    "softplus": "Softplus",
+    "softsign": "Softsign",
+}
+# What onnxruntime's recurrent nodes compute rightly. Their Softplus overflows.
+_IN_CELLS = {"linear", "relu", "tanh", "sigmoid", "hard_sigmoid", "leaky_relu", "elu", "softsign"}
+
+
+@dataclass(frozen=True, eq=False)
+class Skip(AlongAxis):
+    """Inputs `(x, count)`: `x` without its first `count` positions; `count` has shape (1,)."""
+
+    def resized(self, size: Dim) -> Dim:
+        return derived(f"{size}[n:]", size)
+
+    def infer(self, x: TensorType, count: TensorType) -> list[TensorType]:  # type: ignore[override]
+        return super().infer(x)
+
+
+def simplified(graph: Graph) -> Graph:
+    graph = rewritten(
+        graph,
+        first_of(
+            decompositions.masked_steps_show_state,
+            decompositions.attention_as_products,
+            decompositions.padding_as_gather,
+            decompositions.resize_as_product,
+            decompositions.transposed_convolution_only_crops,
+            _windows,
+        ),
+        first_of(_keeping_nan, spelled_activations(lambda activation: True)),
+    )
+    native = FLOAT32_ACTIVATIONS if graph.dtype == "float32" else ACTIVATIONS
+    hidden = graph.upstream(n.inputs[0] for n in graph.nodes if isinstance(n.op, Layer | Conv))
+    return rewritten(
+        graph,
+        first_of(partial(_activations, hidden), spelled_activations(lambda a: a.name in native)),
+        first_of(_without_node, decompositions.einsum_without_broadcasting),
+    )
+
+
+def has_native_node(op: Op) -> bool:
+    """Whether onnxruntime's RNN, LSTM or GRU computes the op."""
+    if type(op) not in (SimpleRNN, LSTM, GRU) or op.dtype != "float32":
+        return False
+    used = {a.name for a in op.settings().values() if isinstance(a, Activation)}
+    return used <= _IN_CELLS and not any(np.isnan(w.max()) for w in op.weights.values())
+
+
+def _keeping_nan(node: Node, *inputs: Any) -> Any:
+    """onnxruntime's cells turn NaN into plausible numbers; in Keras it fills the row's state."""
+    op: Any = node.op
+    if not has_native_node(op):
+        return None
+    x, mask, *initial = inputs if inputs[1:] else (*inputs, None)
+    y, *final = instead(op, *inputs)
+    sums = x.sum(2, keepdims=True)
+    spoilt = np.isnan(sums) if mask is None else np.isnan(sums) & mask[..., None]
+    for state in initial:
+        spoilt |= np.isnan(state.sum(1, keepdims=True))[:, None]
+    nans = np.where(spoilt, np.nan, 0.0)
+    total, order = nans.sum(1), np.s_[:, :: -1 if op.reverse else 1]
+    so_far = nans[order].cumsum(1)[order] if op.return_sequences else total
+    return y + so_far, *(state + total for state in final)
+
+
+def _activations(hidden: set[str | None], node: Node, *inputs: Any) -> Any:
+    match node.op:
+        # The forms that runtimes recognise and fuse.
+        case Activate(Activation("gelu")):
+            return inputs[0] * (apply(Math("erf"), inputs[0] / np.sqrt(2)) + 1) * 0.5
+        case Activate(Activation("silu")):
+            return inputs[0] * apply(Activate(SIGMOID), inputs[0])
+        # onnxruntime's Sigmoid is good to 1e-7 absolute, which wipes out a rare class's score.
+        case Activate(Activation("sigmoid")) if node.outputs[0] not in hidden:
+            return SIGMOID.function(inputs[0])
+    return None
+
+
+def _without_node(node: Node, *inputs: Any) -> Any:
+    """What ONNX lacks, or computes differently."""
+    match node.op, inputs:
+        case Math("expm1"), [x]:  # both forms keep their digits near zero
+            return np.tanh(x / 2) * (np.exp(x) + 1)
+        case Math("log1p"), [x]:
+            rounded = 1 + x
+            corrected = np.log(rounded) + (x - (rounded - 1)) / rounded
+            return np.where(np.abs(x) < 0.5, corrected, np.log(rounded))
+        case Math("floor_divide"), [a, b] if a.kind == "float":
+            return np.rint((a - a % b) / b)
+        case Where(), [condition, a, b] if a.kind == "bool":
+            return (condition & a) | (~condition & b)
+        case PReLU() as op, [x]:
+            return np.maximum(x, 0) + op.weights["alpha"] * np.minimum(x, 0)
+        case LayerNorm(dtype="float64") as op, [x]:  # the node's epsilon is a float32
+            y = x - x.mean(op.axes, keepdims=True)
+            y = y / np.sqrt((y * y).mean(op.axes, keepdims=True) + op.epsilon)
+            return y * op.spread("gamma", x.ndim) + op.spread("beta", x.ndim)
+        # Going backwards from before the first position gives nothing; in ONNX, that position.
+        case Slice(axis, int(start), stop, step), [x] if step < 0 and start < 0:
+            mirrored = Slice(axis, -1 - start, None if stop is None else -1 - stop, -step)
+            return apply(mirrored, np.flip(x, axis))
+    return None
+
+
+def _windows(node: Node, *inputs: Tensor) -> Any:
+    op = node.op
+    if not isinstance(op, Conv | Pool):
+        return None
+    if op.padding != "same":
+        wide = any(max(pads) >= size for pads, size in zip(op.padding, op.size, strict=True))
+        return pool_after_padding(op, *inputs) if isinstance(op, Pool) and wide else None
+    (x,) = inputs
+    axes = list(zip(x.dims[1:-1], op.window.spans, op.strides, strict=True))
+    if all(isinstance(size, int) or 1 in (span, stride) for size, span, stride in axes):
+        return instead(replace(op, padding=op.window.pads(x.dims[1:-1])), x)
+    if max(op.dilation) == 1 and all(span >= stride for _, span, stride in axes):
+        return None  # ONNX's SAME_UPPER agrees
+    # Compute every position, and pick those that the stride reaches from where the padding starts.
+    every = replace(op, strides=(1,) * len(axes))
+    (y,) = instead(replace(every, padding=every.window.pads(x.dims[1:-1])), x)
+    for axis, (_, span, stride) in enumerate(axes, 1):
+        before = np.maximum(span - 1 - (length(x, axis) - 1) % stride, 0) // 2
+        y = apply(Skip(axis), y, ((span - 1) // 2 - before)[None])
+        y = y[(slice(None),) * axis + (slice(None, None, stride),)]
+    return y
