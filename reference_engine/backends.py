@@ -43,6 +43,15 @@ def compiled_kernels(graph: Graph, backend: Backend) -> dict[str, Kernel]:
     return {name: kernel for name, op in graph.ops.items() if (kernel := kernel_for(op))}
 
 
+def compiled_product(graph: Graph, backend: Backend) -> Callable[..., Array] | None:
+    """What takes the place of `np.dot` while the graph trains, wherever it gets kernels."""
+    if not compiled_kernels(graph, backend):
+        return None
+    from reference_engine.fast.matmul import Matmul
+
+    return Matmul()
+
+
 def repays_startup(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> bool:
     """Whether a process that predicts once, on inputs of these shapes, gains by loading Numba."""
     try:

@@ -4,7 +4,8 @@ A tape's arrays are (steps, features, batch), in processing order. With the batc
 of a step is one contiguous block, which NumPy runs several times faster than a slice of columns.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from reference_engine.shapes import Array
 
 State = tuple[Array, ...]
 _BLOCK_ELEMENTS = 1 << 14  # of one gate, in the steps that are linearised together
+# How new tapes multiply matrices. `fit` puts the fast backend's product here.
+product: ContextVar[Callable[..., Array]] = ContextVar("product", default=np.dot)
 
 
 def _activated(value: Array) -> Array:
@@ -36,6 +39,7 @@ class Tape:
 
     def __init__(self, layer: Any, x: Array, mask: Array | None, initial: Sequence[Array]) -> None:
         (rows, self.steps, self.width), self.units = x.shape, layer.units
+        self.dot = product.get()
         self.order = slice(None, None, -1 if layer.reverse else 1)
         self.mask = None if mask is None else mask.T[self.order]
         self.reads = np.empty((self.steps + 1, self.width + 1 + self.units, rows), layer.dtype)
@@ -107,6 +111,7 @@ class Tape:
         deltas = self.new_deltas()
         grads = tuple(np.ascontiguousarray(grad.T) for grad in d_final)
         arriving = None if d_sequence is None else d_sequence.transpose(1, 2, 0)[self.order]
+        real = None if self.mask is None else self.mask.astype(deltas.dtype)
         block, ready = max(1, _BLOCK_ELEMENTS // self.h[0].size), self.steps
         for t, (anyone, everyone) in reversed(list(enumerate(self._coverage()))):
             if anyone and t < ready:
@@ -116,10 +121,12 @@ class Tape:
                 grads = (grads[0] + arriving[t], *grads[1:])
             if everyone:
                 grads = self.step_back(t, deltas[t], *grads)
-            elif anyone and self.mask is not None:
-                real = self.mask[t].astype(deltas.dtype)
-                through = self.step_back(t, deltas[t], *(grad * real for grad in grads))
-                grads = tuple(a + b * (1 - real) for a, b in zip(through, grads, strict=True))
+            elif anyone and real is not None:
+                entering = [grad * real[t] for grad in grads]
+                through = self.step_back(t, deltas[t], *entering)
+                for total, grad, part in zip(through, grads, entering, strict=True):
+                    total += np.subtract(grad, part, part)  # a padded row's passes unchanged
+                grads = through
             else:
                 deltas[t] = 0
         flat = _flat(deltas.reshape(self.steps, -1, deltas.shape[-1]))
@@ -130,11 +137,15 @@ class Tape:
         return np.empty_like(self.before)
 
     def input_gradient(self, deltas: Array) -> Array:
-        dx = self.matrix[: self.width] @ deltas[: self.matrix.shape[1]]
+        dx = self.dot(self.matrix[: self.width], deltas[: self.matrix.shape[1]])
         return dx.reshape(self.width, self.steps, -1).T[:, self.order]
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
-        return self.split(_flat(self.reads[:-1]) @ deltas.T)
+        return self.split(self.summed(self.reads[:-1], deltas))
+
+    def summed(self, reads: Array, deltas: Array) -> Array:
+        """The gradient of the weights between these reads and deltas, over all steps and rows."""
+        return self.dot(deltas, reads.swapaxes(1, 2).reshape(-1, reads.shape[1])).T
 
     def split(self, matrix: Array) -> dict[str, Array]:
         kernel, rest = matrix[: self.width], matrix[self.width :]
@@ -143,7 +154,7 @@ class Tape:
 
 class SimpleTape(Tape):
     def step(self, t: int) -> None:
-        self.act.apply(np.dot(self.transposed, self.reads[t], self.products[t]), self.h[t + 1])
+        self.act.apply(self.dot(self.transposed, self.reads[t], self.products[t]), self.h[t + 1])
 
     def linearise(self, span: slice, slopes: Array) -> None:
         # In a padded row `h` is not the activation's output, but there the gradient is zero.
@@ -151,7 +162,7 @@ class SimpleTape(Tape):
 
     def step_back(self, t: int, delta: Array, *grads: Array) -> State:
         delta *= grads[0]
-        return (np.dot(self.recurrent, self.act.mix(self.h[t + 1], delta[0])),)
+        return (self.dot(self.recurrent, self.act.mix(self.h[t + 1], delta[0])),)
 
 
 class LSTMTape(Tape):
@@ -165,7 +176,7 @@ class LSTMTape(Tape):
         self.act_c, self.c_to_h = np.empty((2, *self.c[1:].shape), self.c.dtype)
 
     def step(self, t: int) -> None:
-        np.dot(self.transposed, self.reads[t], self.products[t])
+        self.dot(self.transposed, self.reads[t], self.products[t])
         before, after = self.before[t], self.after[t]
         self.gate.apply(before[:3], after[:3])
         slots = [self.act_c[t], after[3]]  # the cell activates its candidate first, then `c`
@@ -194,10 +205,10 @@ class LSTMTape(Tape):
         if self.gate.mixes or self.act.mixes:
             self.gate.mix(self.after[t, :3], delta[:3])
             self.act.mix(self.after[t, 3], delta[3])
-        return np.dot(self.recurrent, delta.reshape(-1, dh.shape[1])), dc * self.after[t, 2]
+        return self.dot(self.recurrent, delta.reshape(-1, dh.shape[1])), dc * self.after[t, 2]
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
-        return self.split(np.roll(_flat(self.reads[:-1]) @ deltas.T, -self.units, axis=1))
+        return self.split(np.roll(self.summed(self.reads[:-1], deltas), -self.units, axis=1))
 
 
 class GRUTape(Tape):
@@ -225,7 +236,7 @@ class GRUTape(Tape):
 
     def step(self, t: int) -> None:
         before, after = self.before[t], self.after[t]
-        np.dot(self.to_gates, self.reads[t], self.products[t, : self.both])
+        self.dot(self.to_gates, self.reads[t], self.products[t, : self.both])
         self.gate.apply(before[:2], after[:2])
         self.candidate(t, after[1], before[2])
         n = self.act.apply(before[2], after[2])
@@ -243,7 +254,7 @@ class GRUTape(Tape):
         by_h *= grads[0]
         dh = self.candidate_back(after[1], delta, self.act.mix(after[2], delta[2]))
         dh += grads[0] * after[0]
-        dh += np.dot(self.from_gates, self.gate.mix(after[:2], delta[:2]).reshape(self.both, -1))
+        dh += self.dot(self.from_gates, self.gate.mix(after[:2], delta[:2]).reshape(self.both, -1))
         return (dh,)
 
 
@@ -256,16 +267,16 @@ class ResetBeforeTape(GRUTape):
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
         self.reset_reads[t, self.width + 1 :] = cells.gru_reset(r, self.h[t], _activated)
-        np.dot(self.to_candidate, self.reset_reads[t], out)
+        self.dot(self.to_candidate, self.reset_reads[t], out)
 
     def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
-        grad = np.dot(self.from_candidate, dn)
+        grad = self.dot(self.from_candidate, dn)
         delta[1] *= grad
         return grad * r
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
-        gates = _flat(self.reads[:-1]) @ deltas[: self.both].T
-        return self.split(np.hstack([gates, _flat(self.reset_reads) @ deltas[self.both :].T]))
+        gates = self.summed(self.reads[:-1], deltas[: self.both])
+        return self.split(np.hstack([gates, self.summed(self.reset_reads, deltas[self.both :])]))
 
 
 class ResetAfterTape(GRUTape):
@@ -281,18 +292,18 @@ class ResetAfterTape(GRUTape):
         return np.empty((self.steps, 4, *self.h.shape[1:]), self.h.dtype)
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
-        product = np.dot(self.state_part, self.reads[t, self.width :], self.scaled[t])
-        np.dot(self.input_part, self.reads[t, : self.width + 1], out)
-        out += cells.gru_reset(r, product, _activated)
+        scaled = self.dot(self.state_part, self.reads[t, self.width :], self.scaled[t])
+        self.dot(self.input_part, self.reads[t, : self.width + 1], out)
+        out += cells.gru_reset(r, scaled, _activated)
 
     def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
         delta[1] *= dn
-        return np.dot(self.from_candidate, np.multiply(dn, r, delta[3]))
+        return self.dot(self.from_candidate, np.multiply(dn, r, delta[3]))
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
-        reads = _flat(self.reads[:-1])
-        gates, candidate, product = np.split(deltas.T, [self.both, 3 * self.units], axis=1)
-        state_part = reads[self.width :] @ product
-        last_block = np.vstack([reads[: self.width + 1] @ candidate, state_part[1:]])
-        matrix = np.hstack([reads @ gates, last_block])
+        reads = self.reads[:-1]
+        gates, candidate, scaled = np.split(deltas, [self.both, 3 * self.units])
+        state_part = self.summed(reads[:, self.width :], scaled)
+        last_block = np.vstack([self.summed(reads[:, : self.width + 1], candidate), state_part[1:]])
+        matrix = np.hstack([self.summed(reads, gates), last_block])
         return self.split(matrix) | {"recurrent_bias": state_part[:1]}

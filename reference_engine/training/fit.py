@@ -3,20 +3,23 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Self
 
 import numpy as np
 
+from reference_engine.backends import Backend, compiled_product
 from reference_engine.errors import DivergenceError, InputError
-from reference_engine.ops import Dense, Recurrent
+from reference_engine.graph import Graph
+from reference_engine.ops import Dense, Recurrent, bptt
 from reference_engine.shapes import Array
 from reference_engine.training.backprop import Carried
 from reference_engine.training.objective import Data, Objective
 from reference_engine.training.optimizers import Optimizer
 from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 
-_THREADED_PRODUCT = 1 << 22  # multiplications in one step of a layer, from which threads help
+# Multiplications in one step of a layer, from which the compiled product and BLAS' threads help.
+_COMPILED_PRODUCT, _THREADED_PRODUCT = 1 << 19, 1 << 22
 
 
 class ProgressBar:
@@ -80,6 +83,23 @@ def mean_loss(objective: Objective, epoch: Iterator[Data], after: Callable[[floa
     return float(np.sum(sums / np.maximum(counts, 1)))
 
 
+@contextmanager
+def _tuned(graph: Graph, rows: int, backend: Backend) -> Iterator[None]:
+    """The quickest way to multiply, for batches of this many rows."""
+    dense, recurrent = (
+        rows * max((op.param_count for op in graph.ops.values() if isinstance(op, kind)), default=0)
+        for kind in (Dense, Recurrent)
+    )
+    keep_freed_memory()
+    with ExitStack() as stack:
+        compiled = compiled_product(graph, backend) if recurrent >= _COMPILED_PRODUCT else None
+        if compiled:
+            stack.callback(bptt.product.reset, bptt.product.set(compiled))
+        if max(dense, 0 if compiled else recurrent) < _THREADED_PRODUCT:
+            stack.enter_context(one_blas_thread())
+        yield
+
+
 def fit(
     objective: Objective,
     optimizer: Optimizer,
@@ -88,6 +108,7 @@ def fit(
     size: int,
     rng: "np.random.Generator | None",
     verbose: bool,
+    backend: Backend,
 ) -> list[float]:
     """Each epoch's loss. However this ends, `objective.parameters` holds good weights."""
     vector, gradient = objective.parameters.vector, objective.parameters.gradient
@@ -110,15 +131,9 @@ def fit(
         check(np.isfinite(gradient @ gradient) and np.isfinite(vector @ vector), "the update is")
         bar.advance(loss)
 
-    keep_freed_memory()
-    layers = [op for op in objective.graph.ops.values() if isinstance(op, Recurrent | Dense)]
-    small = (
-        min(size, data.piece) * max((op.param_count for op in layers), default=0)
-        < _THREADED_PRODUCT
-    )
     with (
         ProgressBar(epochs, -(-data.rows // size), verbose) as bar,
-        one_blas_thread() if small else nullcontext(),
+        _tuned(objective.graph, min(size, data.piece), backend),
         np.errstate(all="ignore"),
     ):
         for _ in range(epochs):

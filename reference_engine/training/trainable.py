@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from reference_engine.backends import Backend
 from reference_engine.errors import ConfigError, TrainingError
 from reference_engine.graph import Graph
 from reference_engine.shapes import Array
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 class Trainable:
     graph: Graph
+    backend: Backend
     optimizer: Optimizer | None = None
     loss: Loss | Sequence[Loss] = ()
 
@@ -67,7 +69,7 @@ class Trainable:
             [self.graph.ops[n] for n in goal.parameters.ops], goal.parameters.vector
         )
         try:
-            return fit.fit(goal, self.optimizer, data, epochs, size, rng, verbose)
+            return fit.fit(goal, self.optimizer, data, epochs, size, rng, verbose, self.backend)
         finally:
             goal.parameters.commit(self.graph.ops)
 

@@ -4,9 +4,11 @@ import json
 import pickle
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import reference_engine
 from reference_engine import (
@@ -14,20 +16,23 @@ from reference_engine import (
     LSTM,
     SGD,
     Adam,
+    Bidirectional,
     ConfigError,
     CrossEntropy,
     Dense,
     DivergenceError,
     Embedding,
     InputError,
+    Masking,
     MeanSquaredError,
     Sequential,
     SimpleRNN,
     TrainingError,
     ops,
 )
+from reference_engine.training.tuning import one_blas_thread
 from tests.corpus import SHARED, needs_shared
-from tests.training.helpers import MASK, cell, noise
+from tests.training.helpers import CELLS, MASK, cell, noise
 
 X = np.array([[0.1, 0.2, 0.1], [0.3, 0.1, 0.2], [0, 0.2, 0.2], [0.2, 0.2, 0.1]])[..., None]
 Y = X.sum(axis=1)
@@ -196,3 +201,51 @@ Sequential([GRU(1, 1)]).compile(Adam(), MeanSquaredError()).fit([[[1.0]]], [[1.0
 assert not {"numba", "rich"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("name", CELLS)
+@pytest.mark.parametrize("rows", [64, 75])
+def test_the_fast_backend_takes_the_same_step(name, rows):
+    pytest.importorskip("numba")
+    x, y = noise(rows, 5, 20) * MASK[np.arange(rows) % 5, :, None], noise(rows, 91) / 10
+
+    def step(backend):
+        kind, options = CELLS[name]
+        first = kind(20, 90, return_sequences=True, random_state=0, **options)
+        layers = [Masking(), first, kind(90, 91, random_state=1, **options)]
+        model = Sequential(layers, backend=backend).compile(SGD(100.0), MeanSquaredError())
+        before = weights(model)
+        model.fit(x, y)
+        return weights(model) - before
+
+    fast, plain = step("fast"), step("numpy")
+    assert not np.array_equal(fast, plain)  # they round differently, so both have run
+    np.testing.assert_allclose(fast, plain, rtol=0, atol=1e-5 * np.abs(plain).max())
+
+
+def test_overlapping_fits_leave_the_hosts_blas_threads_as_they_were():
+    def counts():
+        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
+
+    with threadpool_limits(2):
+        before, first, second = counts(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        second.__exit__(None, None, None)
+        assert counts() == before
+
+
+@pytest.mark.parametrize("name", CELLS)
+def test_memory_grows_linearly_with_steps(name):
+    def peak(steps):
+        layers = [Masking(), Bidirectional(cell(name, 2, 8, return_sequences=True)), cell(name, 16)]
+        model, x = Sequential(layers).compile(Adam(), MeanSquaredError()), noise(8, steps, 2)
+        tracemalloc.start()
+        model.fit(x, noise(8, 3))
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    peak(1)  # imports
+    assert 3 < peak(400) / peak(100) < 4.2

@@ -1,7 +1,6 @@
 """The layers on their own: initialisation, weights, forward and backward."""
 
 import pickle
-import tracemalloc
 
 import numpy as np
 import pytest
@@ -157,15 +156,3 @@ def test_backward_checks_the_gradients_shape():
     layer.forward(noise(4, 5, 2))
     with pytest.raises(ShapeError, match=r"\(4, 3\), its gradient \(1, 3\)"):
         layer.backward(np.ones((1, 3)))
-
-
-def test_memory_grows_linearly_with_steps():
-    def peak(steps):
-        layer, x = LSTM(4, 16), noise(8, steps, 4)
-        tracemalloc.start()
-        layer.backward(layer.forward(x))
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
-
-    assert peak(400) < 4.2 * peak(100)
