@@ -1,0 +1,279 @@
+"""Turns a graph into a Network, node by node, and gives each source layer's name a bearer."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.dialects.binding import snake_case
+from kerasbridge.exporters.keras.network import (
+    MASK_BLIND,
+    Call,
+    Layer,
+    Network,
+    Sizes,
+    Tensor,
+    input_tensor,
+)
+from kerasbridge.exporters.naming import input_dtypes
+from kerasbridge.exporters.pairs import bidirectional_pairs
+from kerasbridge.exporters.refusal import Refusals, Unsupported
+from kerasbridge.spec import leaves, map_leaves
+from reference_engine.graph import Graph, LayerCall, Node, operands
+from reference_engine.ops import Cast, Constant, Embedding, Math, Op
+from reference_engine.shapes import Shape, TensorType, dtype_of
+
+# A Tensor, or an array that does not depend on the inputs.
+Value = Any
+# From the translation, an op and its inputs to its output or outputs.
+Emitter = Callable[..., Any]
+Emitters = dict[type[Op], Emitter]
+
+_MAX_LITERAL = 4096  # elements of a constant that is written into the config
+_STATISTICS = ("Normalization", "Rescaling")  # their constants are not trained
+_MODULES = {"Cast": "core", "Erf": "math"}
+
+
+def sizes(shape: Shape) -> Sizes:
+    return tuple(int(dim) if isinstance(dim, int) else None for dim in shape)
+
+
+class Translation:
+    """`node` is the node at hand. An emitter may `absorb` later ones, and gives their outputs."""
+
+    node: Node
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.values: dict[str, Value] = {}
+        self.pairs = bidirectional_pairs(graph)
+        self.readers: dict[str | None, list[Node]] = defaultdict(list)
+        for node in graph.nodes:
+            for name in node.inputs:
+                self.readers[name].append(node)
+        self.inputs = [
+            input_tensor(spec.name, sizes(spec.shape), dtype.name)
+            for spec, dtype in zip(graph.inputs, input_dtypes(graph), strict=True)
+        ]
+        self._kinds = {call.name: call.kind for call in graph.layers}
+        self._names = _short_names(list(self._kinds))
+        self._ends: dict[str | None, list[LayerCall]] = defaultdict(list)  # by first output
+        self._takers = Counter(graph.outputs)
+        for call in graph.layers:
+            self._ends[next(filter(None, call.outputs), None)].append(call)
+            self._takers.update(set(call.inputs) - set(call.outputs))
+        self._frozen = set(graph.metadata.get("frozen_layers", ()))
+        self._named: set[str] = set()  # the source layers whose names have a bearer
+        self._shared: dict[tuple[str, str], Layer] = {}
+        self._absorbed: set[str] = set()
+        self._source = ""
+
+    def run(self, emitters: Mapping[type[Op], Emitter]) -> Network:
+        graph, refusals = self.graph, Refusals("Keras 3")
+        for spec, x in zip(graph.inputs, self.inputs, strict=True):
+            self._source, self.values[spec.name] = spec.name, x
+            looked_up = all(isinstance(n.op, Cast | Embedding) for n in self.readers[spec.name])
+            if spec.kind == "int" and x.dtype not in ("int32", "int64") and not looked_up:
+                self.bind(spec.name, self.cast(x, "int64"))  # as in the engine, sums do not wrap
+            self._finish_layers(spec.name)
+        for node in sorted(graph.nodes, key=lambda node: not isinstance(node.op, Constant)):
+            self.node, self._source = node, node.layer
+            with refusals.collecting(node.layer):
+                if node.outputs[0] not in self._absorbed:
+                    self._emit(node, emitters)
+            for name in node.outputs:
+                # After a refusal any tensor serves, so that all other refusals are found as well.
+                self.values.setdefault(name, Tensor(self.inputs[0].call))
+                self._finish_layers(name)
+        refusals.check()
+        outputs = [self.tensor(self.values[name]) for name in graph.outputs]
+        keyed, keys = graph.metadata.get("keyed_inputs"), graph.metadata.get("output_keys")
+        input_keys = [spec.name for spec in graph.inputs] if keyed else None
+        return Network(self.inputs, outputs, input_keys, keys, not graph.metadata.get("functional"))
+
+    def _emit(self, node: Node, emitters: Mapping[type[Op], Emitter]) -> None:
+        op, inputs = node.op, operands(node, self.values)
+        if isinstance(op, Constant):
+            # Lowerings name a layer's weights by their roles.
+            weight = op.param_count and not re.search(r"/constant(#\d+)?$", node.name)
+            trained = weight and self.source_kind not in _STATISTICS
+            results = [self._table(op.weights["value"], node.name) if trained else op.run()[0]]
+        elif not op.weights and not any(isinstance(x, Tensor) for x in inputs):
+            with np.errstate(all="ignore"):
+                results = list(map(np.asarray, op.run(*inputs)))
+        else:
+            results = leaves(emitters[type(op)](self, op, *inputs))
+        for name, y in zip(self.node.outputs, results, strict=False):
+            self.bind(name, y)
+
+    def bind(self, name: str, y: Value) -> None:
+        if isinstance(y, Tensor):
+            shape, kind = self.graph.types[name]
+            y.shape, y.dtype = sizes(shape), dtype_of(kind, self.graph.dtype).name
+        self.values[name] = y
+
+    # What emitters ask about the graph
+
+    @property
+    def source_kind(self) -> str:
+        return self._kinds.get(self._source, "")
+
+    @property
+    def given(self) -> TensorType:
+        """The type of the node's first input."""
+        return self.graph.types[str(self.node.inputs[0])]
+
+    @property
+    def result(self) -> TensorType:
+        return self.graph.types[self.node.outputs[0]]
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the source layer is frozen, or a nested model around it."""
+        parts = self._source.split("/")
+        return any("/".join(parts[: n + 1]) in self._frozen for n in range(len(parts)))
+
+    def training_rate(self, key: str) -> float:
+        """A dropout rate of the source layer."""
+        return float(self.graph.metadata.get("dropout", {}).get(self._source, {}).get(key, 0))
+
+    def is_used(self, name: str) -> bool:
+        return bool(self.readers[name]) or name in self.graph.outputs
+
+    def follower(self, kind: type[Op], node: Node | None = None) -> Any:
+        """The only reader of a node's output, if it is such an op of the same source layer."""
+        node = node or self.node
+        name = node.outputs[0]
+        readers = self.readers[name]
+        if len(readers) != 1 or name in self.graph.outputs or name in self._ends:
+            return None
+        fits = isinstance(readers[0].op, kind) and readers[0].layer == node.layer
+        return readers[0] if fits else None
+
+    def scaled(self, node: Node, function: str, number: float) -> Any:
+        """The node's follower, if that applies `function` to its output and `number`."""
+        found = self.follower(Math, node)
+        if not found or found.op.function != function:
+            return None
+        operand = self.values.get(found.inputs[1])
+        return found if np.shape(operand) == () and operand == number else None
+
+    def absorb(self, node: Node) -> None:
+        self._absorbed.add(node.outputs[0])
+        self.node = node
+
+    # What emitters build with
+
+    def layer(self, kind: str, x: Any, **config: Any) -> Tensor:
+        """Call a new layer that has no weights."""
+        return self.call(self._new(kind, config), x)
+
+    def weighted(self, kind: str, weights: dict[str, list[Any]], **config: Any) -> Layer:
+        """The layer that holds the node's weights. The calls of a shared op get the same one."""
+        node, new = self.node, self._new(kind, {"trainable": not self.frozen} | config)
+        layer = self._shared.setdefault((node.name, repr((kind, new.config))), new)
+        if layer is new:
+            layer.name, layer.weights, layer.built_for = node.name, weights, sizes(self.given.shape)
+            if f"/{node.layer}".endswith(f"/{node.name}"):
+                self.christen(layer)
+        elif config.get("stateful") or config.get("layer", new.entry())["config"].get("stateful"):
+            raise Unsupported(
+                "it is stateful and called twice, in an order that Keras would choose"
+            )
+        return layer
+
+    def call(self, layer: Layer, x: Any, **kwargs: Any) -> Tensor:
+        """Masks are explicit here, so one that Keras sends along must reach nothing that uses it."""
+        x, kwargs = map_leaves(self.tensor, (x, kwargs))
+        if layer.kind in MASK_BLIND:
+            return Tensor(Call(layer, [x]), masked=x.masked)
+        if "mask" not in kwargs:
+            x, kwargs = map_leaves(self._unmasked, (x, kwargs))
+        return Tensor(Call(layer, [x], kwargs))
+
+    def operation(self, kind: str, *args: Any, **config: Any) -> Tensor:
+        module = f"keras.src.ops.{_MODULES.get(kind, 'numpy')}"
+        layer = Layer(kind, config, self._helper_name(kind), self._source, module=module)
+        return Tensor(Call(layer, map_leaves(self._literal, list(args))))
+
+    def cast(self, x: Value, dtype: str) -> Tensor:
+        return self.operation("Cast", x, dtype=dtype)
+
+    def tensor(self, x: Value) -> Tensor:
+        """A constant becomes a tensor only by depending on an input."""
+        if isinstance(x, Tensor):
+            return x
+        if x.dtype.kind == "f":
+            return self._table(x)
+        return self.cast(self.operation("Add", self._zero(), x.astype("int64")), x.dtype.name)
+
+    def christen(self, layer: Layer) -> None:
+        """Give a layer the name of the source layer, unless another has it."""
+        if self._source not in self._named:
+            self._named.add(self._source)
+            layer.name, layer.original = self._names.get(self._source, self._source), True
+
+    def _new(self, kind: str, config: dict[str, Any]) -> Layer:
+        config = config | {"dtype": self.graph.dtype}
+        return Layer(kind, config, self._helper_name(kind), self._source)
+
+    def _helper_name(self, kind: str) -> str:
+        return f"{self._names.get(self._source, self._source)}_{snake_case(kind)}"
+
+    def _unmasked(self, x: Tensor) -> Tensor:
+        return self.operation("Multiply", x, 1) if x.masked else x  # operations drop masks
+
+    def _literal(self, x: Any) -> Any:
+        if not isinstance(x, np.ndarray):
+            return x
+        if x.size > _MAX_LITERAL and x.dtype.kind == "f":
+            return self._table(x)
+        return x if x.ndim else x.item()
+
+    def _zero(self) -> Tensor:
+        x = self.inputs[0]
+        return self.cast(self.operation("Any", self.operation("ZerosLike", x), axis=None), "int32")
+
+    def _table(self, array: np.ndarray, trained_as: str = "") -> Tensor:
+        """Keras has no layer that only holds a weight, but an Embedding of one row comes close."""
+        trainable = bool(trained_as) and not self.frozen
+        config = {"input_dim": 1, "output_dim": array.size, "trainable": trainable}
+        table = self._new("Embedding", config)
+        table.name, table.weights = trained_as or table.name, {"": [array.reshape(1, -1)]}
+        row = self.call(table, self.operation("Reshape", self._zero(), newshape=[1]))
+        return self.operation("Reshape", row, newshape=array.shape)
+
+    def _finish_layers(self, name: str) -> None:
+        """See that each source layer that ends in this value is found under its name."""
+        for call in self._ends.get(name, ()):
+            self._source, y = call.name, self.values[name]
+            if not isinstance(y, Tensor):
+                continue
+            rate = self.training_rate("rate")
+            # Dropout leaves no trace in a graph: among several takers, its own are not known.
+            if rate and call.kind in MASK_BLIND and self._takers[name] == 1:
+                y = self.layer(call.kind, y, rate=rate)
+            elif call.name in self._named or _is_operation(call, y.layer):
+                continue
+            elif y.layer.is_operation or y.layer.source != call.name:
+                y = self.layer("Identity", y)
+            self.christen(y.layer)
+            self.bind(name, y)
+
+
+def _is_operation(call: LayerCall, last: Layer) -> bool:
+    """Whether the source, too, had an operation here, with a name that nobody chose."""
+    same = last.is_operation and call.kind == last.kind != "Reshape"
+    return same or call.kind.endswith(("OpLambda", "OpLayer"))
+
+
+def _short_names(paths: list[str]) -> dict[str, str]:
+    """The layers of nested models go by their own names, where those are distinct."""
+    known, short = set(paths), {}
+    for path in paths:
+        ends = [slash.end() for slash in re.finditer("/", path) if path[: slash.start()] in known]
+        short[path] = path[max(ends, default=0) :]
+    counts = Counter(short.values())
+    return {path: name if counts[name] == 1 else path for path, name in short.items()}
