@@ -2,12 +2,13 @@
 
 Both train the same architecture on the same shuffled mini-batches, with Adam and default threads.
 Keras' time is its best epoch inside a running `fit`, so neither tracing nor the call's set-up
-counts. Ours is the best whole call of `fit(epochs=1)`.
+counts. Ours is the best whole call of `fit(epochs=1)`, with the `fast` extra and without.
 """
 
 import statistics
 import sys
 import time
+from functools import partial
 from typing import Any, NamedTuple
 
 import keras
@@ -17,6 +18,7 @@ import reference_engine as engine
 from benchmarks.timing import best_times, duration, machine, ratio, table
 
 ROUNDS = 3
+BACKENDS = ("fast", "numpy")
 
 
 class Case(NamedTuple):
@@ -66,7 +68,7 @@ def models(case: Case) -> tuple[Any, engine.Sequential]:
     theirs.add(keras.layers.Dense(1, "sigmoid"))
     ours.add(engine.Dense(width, 1, "sigmoid"))
     theirs.compile("adam", "binary_crossentropy")
-    return theirs, ours.compile(engine.Adam(), engine.BinaryCrossEntropy())
+    return theirs, ours
 
 
 def data(case: Case) -> tuple[np.ndarray, np.ndarray]:
@@ -86,27 +88,33 @@ def keras_epoch(model: Any, x: np.ndarray, y: np.ndarray, batch: int) -> float:
     return float(np.diff(ends).min())
 
 
-def measure(case: Case) -> tuple[float, float]:
+def measure(case: Case) -> list[float]:
+    """Keras' time, then each backend's."""
     (theirs, ours), (x, y) = models(case), data(case)
-    calls = {"ours": lambda: ours.fit(x, y, 1, case.batch, verbose=False)}
+    calls = {}
+    for backend in BACKENDS:
+        model = engine.Sequential(ours.layers, backend=backend)
+        model.compile(engine.Adam(), engine.BinaryCrossEntropy())
+        calls[backend] = partial(model.fit, x, y, 1, case.batch, verbose=False)
     times = []
     for _ in range(ROUNDS):
         time.sleep(0.2)  # until the BLAS threads stop spinning
-        times.append((keras_epoch(theirs, x, y, case.batch), best_times(calls, rounds=1)["ours"]))
-    return min(t for t, _ in times), min(t for _, t in times)
+        times.append([keras_epoch(theirs, x, y, case.batch), *best_times(calls, rounds=1).values()])
+    return np.min(times, axis=0).tolist()
 
 
 def main() -> None:
     rows, ratios = [], []
     for case in CASES:
         if any(part in str(case) for part in sys.argv[1:] or [""]):
-            theirs, ours = measure(case)
-            ratios.append(theirs / ours)
+            theirs, *ours = measure(case)
+            ratios.append([theirs / seconds for seconds in ours])
             shape = f"{case.batches} x ({case.batch}, {case.steps}, {case.features})"
-            rows.append((case, shape, duration(theirs), duration(ours), ratio(ratios[-1])))
+            rows.append((case, shape, duration(theirs), *map(ratio, ratios[-1])))
+    means = (ratio(statistics.geometric_mean(column)) for column in zip(*ratios, strict=True))
+    rows.append(("Geometric mean", "", "", *means))
     print(f"{machine()}, Keras {keras.__version__}\n")
-    print(table(("Model", "Batches", "Keras `fit`", "Engine `fit`", "Speed-up"), rows))
-    print(f"Geometric mean {ratio(statistics.geometric_mean(ratios))}, lowest {ratio(min(ratios))}")
+    print(table(("Model", "Batches", "Keras `fit`", *(f"`{name}`" for name in BACKENDS)), rows))
 
 
 if __name__ == "__main__":
