@@ -17,7 +17,7 @@ from kerasbridge.sources import Source
 @click.option("--python", type=PATH, help="The interpreter that has the writer's Keras.")
 @click.option(
     "--tolerance",
-    type=click.FloatRange(0, 1e30),
+    type=float,
     metavar="X",
     help="Relative to the largest value. Default: 2e-5 for a layer, 1e-4 for an output.",
 )

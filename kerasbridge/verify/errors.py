@@ -27,15 +27,24 @@ class Error(NamedTuple):
 
 def distance(ours: Array, theirs: Array) -> Array:
     """By element. A NaN or an infinity matches its like, and is infinitely far from the rest."""
-    a, b = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
+    dtype = np.result_type(ours, theirs, np.float32)
+    a, b = np.asarray(ours, dtype), np.asarray(theirs, dtype)
     with np.errstate(all="ignore"):
         gap = np.abs(a - b)
+    if gap.max(initial=0) < np.inf:
+        return gap
     alike = (a == b) | (np.isnan(a) & np.isnan(b))
     return np.where(alike, 0, np.where(np.isnan(gap), np.inf, gap))
 
 
 def magnitude(arrays: Sequence[Array]) -> float:
-    return max(float(np.abs(x[np.isfinite(x)].astype(float)).max(initial=0)) for x in arrays)
+    return max(float(_sizes(x).max(initial=0)) for x in arrays)
+
+
+def _sizes(x: Array) -> Array:
+    """The absolute values of the finite elements."""
+    sizes = np.abs(x, dtype=np.result_type(x, np.float32))
+    return sizes if sizes.max(initial=0) < np.inf else sizes[np.isfinite(sizes)]
 
 
 def measure(ours: Series, theirs: Series) -> Error:
@@ -68,11 +77,18 @@ def by_step(ours: Series, theirs: Series) -> tuple[float, ...]:
 
 def blindness(theirs: Series) -> str | None:
     """Why these values would hide a fault, if they would."""
-    values = np.concatenate([x.ravel() for batch in theirs for x in batch])
-    sizes = np.abs(values[np.isfinite(values)].astype(float))
-    if not sizes.any():
-        return "is all zeros" if sizes.size else "is all NaN or infinite"
-    saturated = (sizes < 1e-6) | (np.abs(sizes - 1) < 1e-6)
-    if values.dtype.kind == "f" and saturated.all() and sizes.max() > 0.5:
-        return "is saturated at 0 and 1"
-    return None
+    arrays = [x for batch in theirs for x in batch]
+    if any(((sizes >= 1e-6) & (np.abs(sizes - 1) >= 1e-6)).any() for sizes in map(_sizes, arrays)):
+        return None
+    if not (largest := magnitude(arrays)):
+        return "is all zeros" if any(_sizes(x).size for x in arrays) else "is all NaN or infinite"
+    return "is saturated at 0 and 1" if largest > 0.5 and arrays[0].dtype.kind == "f" else None
+
+
+def responds(batches: Sequence[Array]) -> bool:
+    """Whether one output differs from row to row, and by more than saturated values do."""
+    if blindness([batches]):
+        return False
+    return any(
+        x.ndim and distance(x, x[:1]).max(initial=0) > 1e-4 * magnitude([x]) for x in batches
+    )

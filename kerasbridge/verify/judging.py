@@ -1,17 +1,27 @@
 """From numbers to a status for each layer and output."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from math import inf
 
 import numpy as np
 
 from kerasbridge.spec import leaves
-from kerasbridge.verify.errors import Error, Series, blindness, by_step, distance, measure
+from kerasbridge.verify.errors import (
+    Error,
+    Series,
+    blindness,
+    by_step,
+    distance,
+    magnitude,
+    measure,
+    responds,
+)
 from kerasbridge.verify.record import Record
 from kerasbridge.verify.result import Row, Status
 from kerasbridge.verify.runs import EngineRun, LayerRun
 from reference_engine import Model
+from reference_engine.activations import SIGMOID
 from reference_engine.graph import Graph
 
 # Relative to an output's largest magnitude, by the precision in which Keras computes a layer.
@@ -19,6 +29,7 @@ LAYER_TOLERANCE, OUTPUT_TOLERANCE = 2e-5, 1e-4
 _HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 8e-2}
 # Where float32 itself is that uncertain, this multiple of its rounding passes, up to a limit.
 _ROUNDING_MARGIN, _ROUNDING_LIMIT = 10, 1e-2
+_SIGMOID_ERROR = 3e-8  # older TensorFlows round it like a number near 1/2, however small it is
 
 
 class Judge:
@@ -68,14 +79,15 @@ class Judge:
         if alone.relative > tolerance and approximate:
             status = "approximate"
         elif alone.relative > tolerance:
-            rounding = Error(0, 0)
+            rounding = 0.0
             if key in self.single.layers:
-                rounding = measure(self.single.layers[key].alone, self.double.layers[key].alone)
+                single, double = self.single.layers[key], self.double.layers[key]
+                rounding = self._rounding(single.names, single.alone, double.alone)
             status, tolerance, note = self._excess(alone, tolerance, rounding)
         elif any(note.endswith("supplied by the user") for note in call.notes):
             status = "supplied, not verified"
         elif _has_weights(layer) and (blind := blindness(layer.expected)):
-            status, note = "inconclusive", f"Keras' output {blind}"
+            status, note = self._hidden(blind)
         chained, steps = measure(layer.end_to_end, layer.expected), layer.alone
         return Row(
             name, call.kind, status, tolerance, alone, chained, by_step(steps, layer.expected), note
@@ -98,24 +110,39 @@ class Judge:
         status: Status = "ok"
         note = ""
         if error.relative > tolerance:
-            rounding = measure(pick(self.single.outputs), pick(self.double.outputs))
+            name = self.original.outputs[index : index + 1]
+            rounding = self._rounding(name, pick(self.single.outputs), pick(self.double.outputs))
             status, tolerance, note = self._excess(error, tolerance, rounding)
         elif blind := blindness(theirs):
-            status, note = "inconclusive", f"Keras' output {blind}"
+            status, note = self._hidden(blind)
         steps = by_step(ours, theirs)
         return Row(f"output {index}", "", status, tolerance, None, error, steps, note)
+
+    def _hidden(self, blindness: str) -> tuple[Status, str]:
+        """Trained models have dead branches, but if no output responds, the inputs are to blame."""
+        by_output = zip(*(batch.outputs for batch in self.record.batches), strict=True)
+        responsive = any(map(responds, by_output))
+        return "barely tested" if responsive else "inconclusive", f"Keras' output {blindness}"
 
     def _tolerance(self, default: float, precisions: set[str]) -> float:
         if self.tolerance is not None:
             return self.tolerance
         return max(default, *(_HALF_TOLERANCES.get(name, 0) for name in (*precisions, "")))
 
-    def _excess(self, error: Error, tolerance: float, rounding: Error) -> tuple[Status, float, str]:
+    def _rounding(self, names: Sequence[str], single: Series, double: Series) -> float:
+        """The relative error that float32 by itself causes in the values so named."""
+        measured = measure(single, double).relative
+        makers = [node.op for node in self.original.nodes if set(node.outputs) & set(names)]
+        if any(SIGMOID in op.settings().values() for op in makers):
+            return max(measured, _SIGMOID_ERROR / (magnitude(leaves(single)) or 1))
+        return measured
+
+    def _excess(self, error: Error, tolerance: float, rounding: float) -> tuple[Status, float, str]:
         """Judge an error above the tolerance. One that the user chose is final."""
-        explained = _ROUNDING_MARGIN * rounding.relative
+        explained = _ROUNDING_MARGIN * rounding
         if self.tolerance is not None or error.cause or error.relative > explained:
             return "differs", tolerance, error.cause
-        note = f"float32 rounding alone moves it by {rounding.relative:.1e}"
+        note = f"float32 rounding alone moves it by {rounding:.1e}"
         if error.relative > _ROUNDING_LIMIT:
             return "inconclusive", tolerance, note
         return "ok", min(explained, _ROUNDING_LIMIT), note

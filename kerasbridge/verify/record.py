@@ -15,6 +15,7 @@ import numpy as np
 from kerasbridge import limits
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.sources import Source
+from kerasbridge.spec import leaves
 from kerasbridge.verify.worker.channel import join, split
 from reference_engine.shapes import Array
 
@@ -91,8 +92,8 @@ class Record:
                 "batches": [batch.as_data() for batch in self.batches],
             }
         )
-        with path.open("wb") as file:
-            np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+        with path.open("wb") as file:  # not compressed: that gains a tenth, and takes seconds
+            np.savez(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
     @classmethod
     def load(cls, path: Path, source: Source) -> "Record":
@@ -152,8 +153,8 @@ def _files(path: Path) -> Iterator[Path]:
         yield from sorted({file for pattern in _FOLDER_MEMBERS for file in folder.glob(pattern)})
         return
     yield path
-    for shards in (_json(path) or {}).get("weight_map", {}).values():
-        yield from (path.with_name(name) for name in np.atleast_1d(shards))
+    shards = leaves((_json(path) or {}).get("weight_map", {}))
+    yield from map(path.with_name, sorted(set(shards)))
 
 
 def _digest(path: Path) -> bytes:

@@ -7,7 +7,13 @@ from kerasbridge.verify.errors import Error
 
 Verdict = Literal["verified", "approximate", "differs", "not verified"]
 Status = Literal[
-    "ok", "differs", "approximate", "inconclusive", "not compared", "supplied, not verified"
+    "ok",
+    "differs",
+    "approximate",
+    "inconclusive",
+    "barely tested",
+    "not compared",
+    "supplied, not verified",
 ]
 
 

@@ -1,5 +1,6 @@
 """One verification from start to end: Keras' numbers, the conversion's, and the verdict."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -41,6 +42,8 @@ def verify(
             "A replay takes the inputs and Keras' outputs from its record, so it cannot be "
             "combined with --record, --input or --python."
         )
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise ConversionError(f"--tolerance must be a finite number, 0 or more, not {tolerance}.")
     if not source.is_keras:
         raise ConversionError(
             f"{source.path} is no Keras file, so Keras cannot run it.\n"
@@ -137,10 +140,14 @@ def _conclusion(result: Result) -> tuple[Verdict, list[str]]:
     if result.approximate:
         return "approximate", [f"The outputs of this refit are within {worst:.1e} of Keras'."]
     statuses = [row.status for row in result.layers]
-    layers = f"{statuses.count('ok')} of {len(statuses)} layers and " * bool(statuses)
+    matching = statuses.count("ok") + statuses.count("barely tested")
+    layers = f"{matching} of {len(statuses)} layers and " * bool(statuses)
     lines = [f"{layers}every output match Keras; outputs are within {worst:.1e}."]
     if supplied := statuses.count("supplied, not verified"):
         lines.append(f"{supplied} supplied, not verified: both sides ran your own function.")
+    if weak := [row for row in result.rows if row.status == "barely tested"]:
+        more = f", and {len(weak) - 1} more" * bool(weak[1:])
+        lines.append(f"Barely tested on these inputs: {_called(weak[0])}{more}.")
     return "verified", [line[0].upper() + line[1:] for line in lines]
 
 

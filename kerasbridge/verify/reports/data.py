@@ -10,8 +10,7 @@ from kerasbridge.verify.reports.text import HEADING, as_text, cells, message
 from kerasbridge.verify.result import Result, Row
 from reference_engine.text import printable
 
-_ELEMENTS = {"differs": "failure", "not verified": "error", "inconclusive": "error"}
-_ELEMENTS |= dict.fromkeys(("supplied, not verified", "not compared", "approximate"), "skipped")
+_ELEMENTS = {"ok": None, "differs": "failure", "not verified": "error", "inconclusive": "error"}
 
 
 def as_json(result: Result) -> str:
@@ -58,7 +57,7 @@ def as_junit(result: Result) -> str:
     for row in result.rows:
         pairs = zip(HEADING[2:], cells(row)[2:], strict=True)
         summary = ", ".join(f"{key.lower()} {value}" for key, value in pairs if value)
-        add(printable(row.name), _ELEMENTS.get(row.status), summary)
+        add(printable(row.name), _ELEMENTS.get(row.status, "skipped"), summary)
     outcome = _ELEMENTS[result.verdict] if result.exit_status else None
     add("verdict", outcome, " ".join(message(result)), as_text(result))
     counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error"}

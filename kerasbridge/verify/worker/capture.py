@@ -68,9 +68,14 @@ def runner(keras: Any, model: Any) -> Callable[[list], dict]:
 
     def results(arrays: list) -> dict:
         outputs, calls = run(arrays)
+        # An output is also some layer's, and is sent once.
+        known = {id(y): _array(y) for _, values in calls for y in values}
         return {
-            "outputs": [_array(y) for y in outputs],
-            "calls": [_describe(layer, values) for layer, values in calls],
+            "outputs": [known[id(y)] if id(y) in known else _array(y) for y in outputs],
+            "calls": [
+                dict(_describe(layer, values), outputs=[known[id(y)] for y in values])
+                for layer, values in calls
+            ],
         }
 
     return results
@@ -155,5 +160,4 @@ def _describe(layer: Any, values: list) -> dict:
         "name": layer.name if hasattr(layer, "get_weights") else None,
         "class": type(layer).__name__,
         "precision": str((*halves, precision or "float32")[0]),
-        "outputs": [_array(y) for y in values],
     }

@@ -19,15 +19,14 @@ def flatten(nest: Any) -> list:
 
 
 def split(message: Any) -> tuple:
-    """The message as JSON text, and the arrays that the text refers to by name."""
+    """The message as JSON text, and the arrays that the text refers to by name, each once."""
     arrays = dict()  # type: ignore[var-annotated]  # noqa: C408
 
     def refer(array: Any) -> dict:
-        name = "array_{}".format(len(arrays))
-        arrays[name] = np.asarray(array)
+        name, _ = arrays.setdefault(id(array), ("array_{}".format(len(arrays)), array))
         return {_ARRAY: name}
 
-    return json.dumps(message, default=refer), arrays
+    return json.dumps(message, default=refer), dict(arrays.values())
 
 
 def join(text: str, arrays: Any) -> Any:
@@ -53,7 +52,7 @@ class Channel:
         if line is None:
             raise EOFError
         with np.load(self.path, allow_pickle=False) as arrays:
-            return join(line, arrays)
+            return join(line, dict(arrays))
 
     def ask(self, **message: Any) -> Any:
         self.send(message)
