@@ -1,7 +1,6 @@
 """The fused file: plain safetensors, with the graph as JSON under one metadata key."""
 
 import json
-import math
 from dataclasses import fields
 from pathlib import Path
 from types import UnionType
@@ -20,7 +19,6 @@ from reference_engine.shapes import Array, Kind, free
 
 FORMAT_VERSION = 1
 METADATA_KEY = "reference_engine"  # a single key, because several are written in random order
-MAX_VALUE_ELEMENTS = 1 << 32  # of one sample of any value in the graph
 
 
 def write_graph(graph: Graph, path: Path) -> None:
@@ -90,7 +88,7 @@ def _graph(document: dict[str, Any], tensors: dict[str, Array]) -> Graph:
     ops = {name: _op(name, described[name], weights.pop(name, {}), dtype) for name in described}
     if weights:
         raise FileError(f"no op owns the tensors of {sorted(weights)}")
-    graph = Graph(
+    return Graph(
         inputs=tuple(map(_input, document["inputs"])),
         nodes=tuple(
             _record(Node, node, name=node["op"], op=ops[node["op"]]) for node in document["nodes"]
@@ -100,10 +98,6 @@ def _graph(document: dict[str, Any], tensors: dict[str, Array]) -> Graph:
         metadata=_typed(document["metadata"], dict),
         dtype=dtype,
     )
-    for name, value in graph.types.items():
-        if math.prod(d for d in value.shape if isinstance(d, int)) > MAX_VALUE_ELEMENTS:
-            raise FileError(f"the value {name!r} of shape {value.shape} is too large")
-    return graph
 
 
 def _input(entry: dict[str, Any]) -> Input:

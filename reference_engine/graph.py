@@ -1,5 +1,6 @@
 """A model as data: named values, and the ops that make them, in running order."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,6 +11,8 @@ from reference_engine.errors import ConfigError, ShapeError
 from reference_engine.ops import Op
 from reference_engine.ops.base import Precision
 from reference_engine.shapes import BATCH, Free, Kind, Shape, TensorType, varies_with
+
+MAX_VALUE_ELEMENTS = 1 << 32  # in one sample of any value
 
 
 class Input(NamedTuple):
@@ -60,7 +63,9 @@ class Graph:
         named = [v for layer in self.layers for v in layer.inputs + layer.outputs if v is not None]
         if missing := {*self.outputs, *named} - known:
             raise ConfigError(f"nothing produces the values {sorted(missing)}")
-        self.types  # noqa: B018 - inference is the check of every shape
+        for name, value in self.types.items():  # inference is the check of every shape
+            if math.prod(d for d in value.shape if isinstance(d, int)) > MAX_VALUE_ELEMENTS:
+                raise ConfigError(f"the value {name!r} of shape {value.shape} is too large")
 
     @cached_property
     def ops(self) -> dict[str, Op]:

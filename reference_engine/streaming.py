@@ -86,7 +86,10 @@ class Streamer:
     def initial_state(self, rows: int) -> State:
         if not isinstance(rows, int | np.integer) or rows < 1:
             raise StreamError(f"batch_size must be a whole number of at least 1, not {rows!r}")
-        memories = self._memories(int(rows))
+        try:
+            memories = self._memories(int(rows))
+        except ShapeError as error:
+            raise StreamError(f"cannot stream {rows} rows: {error}") from error
         state = {f"{key}/{part}": memories[key][part] for key in memories for part in memories[key]}
         return state | {"rows": np.array(rows)}
 

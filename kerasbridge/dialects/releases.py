@@ -58,12 +58,14 @@ def parse_release(text: str) -> Release:
 # For a file with no version: one release from each span of equal rules, oldest first.
 _POSSIBLE = {
     1: "1.0.3 1.0.7 1.2.2",
-    2: "2.1.2 2.1.6 2.2.2 2.2.4 2.3.1 2.1.6-tf 2.2.4-tf 2.4.0 2.10.0 2.15.0",
+    2: "2.1.2 2.1.6 2.2.2 2.2.4 2.3.1 2.1.6-tf 2.2.4-tf 2.4.0 2.6.0 2.10.0 2.15.0",
     3: "3.0.5 3.3.3 3.4.1 3.6.0 3.7.0 3.8.0 3.10.0 3.15.1 3.16.0",
 }
 _KERAS1_KEYS = {"init", "inner_init", "nb_filter", "border_mode", "input_dtype"}
-# TensorFlow 1.13 to 2.1 all call their Keras 2.2.4-tf. A fourth number tells the first apart.
-TENSORFLOW_1_13, TENSORFLOW_1_15 = (Release("tfkeras", (2, 2, 4, minor)) for minor in (13, 15))
+# TensorFlow 1.13 to 2.1 all call their Keras 2.2.4-tf. A fourth number tells them apart.
+TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_1 = (
+    Release("tfkeras", (2, 2, 4, number)) for number in (13, 15, 21)
+)
 _BY_TENSORFLOW = {"1.13": TENSORFLOW_1_13, "1.14": TENSORFLOW_1_15, "1.15": TENSORFLOW_1_15}
 
 
@@ -95,8 +97,11 @@ def _releases(raw: RawModel, stated: str | None) -> list[Release]:
     classes = {str(entry.get("class_name")) for entry in entries}
     if "BatchNormalizationV1" in classes:
         return [TENSORFLOW_1_13]
+    # TensorFlow 2's initialisers no longer record a type.
+    if any("seed" in entry and not entry.keys() & {"dtype", "name"} for entry in entries):
+        return [TENSORFLOW_2_1]
     later = classes & {"BatchNormalization", "TensorFlowOpLayer"} or any(
-        "ragged" in entry or entry.keys() == {"seed"} for entry in entries
+        "ragged" in entry for entry in entries
     )
     return [TENSORFLOW_1_15] if later else [TENSORFLOW_1_13, TENSORFLOW_1_15]
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kerasbridge.dialects.releases import Release
+from kerasbridge.dialects.releases import TENSORFLOW_1_15, TENSORFLOW_2_1, Release
 
 
 @dataclass(frozen=True)
@@ -21,12 +21,14 @@ class Rules:
     masked_step_shows_state: bool  # before any real step, the output is `h` and not zero
     bidirectional_zeroes_masked: bool
     bidirectional_zeroes_last: bool  # also where it returns only the last step
+    default_cells_zero_masked: bool  # an LSTM or GRU that cuDNN could run, when asked to
     merged_mask: Literal["all", "any"]
     merge_skips_masked: bool  # in Multiply, Maximum and Minimum
     multiply_zeroes_masked: bool
     mask_droppers: frozenset[str]  # classes that pass a mask on in other releases only
     time_distributed_masks_inner: bool  # the wrapped layer can start a mask of its own
     time_distributed_passes_mask: bool
+    time_distributed_loops: bool  # over the steps of a fixed batch, with other masks
     group_norm_takes_mask: bool
     softmax_takes_mask: bool
     softmax_zeroes_masked: bool
@@ -38,7 +40,8 @@ class Rules:
     state_overrides_initial_state: bool  # in a stateful layer
     bidirectional_can_be_stateful: bool
     predict_overrides_training: bool  # so a call's `training=True` has no effect
-    random_crop: Literal["resize", "identity", "random"]  # at inference
+    random_crop: Literal["resize first", "crop first", "identity", "random"]  # at inference
+    bias_may_follow_last_axis: bool  # of a channels-first convolution, if the sizes allow it
     sparsemax_is_right: bool
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
     # Below these squared lengths, a vector is no longer scaled up to 1.
@@ -68,10 +71,11 @@ def rules_of(release: Release, backend: str) -> Rules:
     since, before = release.since, release.before
     keras3, tfkeras, theano = since("keras3"), since("tfkeras"), backend == "theano"
     early_tfkeras = before("tfkeras", 2, 2)
+    tensorflow_1_13 = tfkeras and release < TENSORFLOW_1_15
     return Rules(
         hard_sigmoid_slope=1 / 6 if keras3 else 0.2,
         theano=theano,
-        half_pixel_upsampling=keras3 or since("tfkeras", 2, 2, 4, 15),
+        half_pixel_upsampling=keras3 or (tfkeras and not tensorflow_1_13),
         batch_norm_divisor="s + e"
         if before("keras1", 1, 0, 7 if theano else 6)
         else "sqrt(s) + e"
@@ -83,19 +87,20 @@ def rules_of(release: Release, backend: str) -> Rules:
         masked_step_shows_state=not theano
         and (since("keras1") or before("keras2", 2, 2, 5) or early_tfkeras),
         bidirectional_zeroes_masked=keras3 or (tfkeras and not early_tfkeras),
-        bidirectional_zeroes_last=before("tfkeras", 2, 2, 4, 15),
+        bidirectional_zeroes_last=tensorflow_1_13,
+        default_cells_zero_masked=release != TENSORFLOW_2_1,
         merged_mask="any" if since("keras3", 3, 4) else "all",
         merge_skips_masked=since("keras3", 3, 4),
         multiply_zeroes_masked=since("keras3", 3, 6),
         mask_droppers=frozenset(
             ["Identity", "Rescaling", "Normalization"] * (not keras3)
             + _TAKING_LISTS * before("keras3", 3, 4)
-            + ["ReLU"] * before("tfkeras", 2, 3)
-            + ["BatchNormalization", "ActivityRegularization", "Model"]
-            * before("tfkeras", 2, 2, 4, 15)
+            + ["ReLU"] * before("tfkeras", 2, 5)
+            + ["BatchNormalization", "ActivityRegularization", "Model"] * tensorflow_1_13
         ),
         time_distributed_masks_inner=tfkeras or since("keras2", 2, 2),
         time_distributed_passes_mask=keras3 or tfkeras or since("keras2", 2, 2),
+        time_distributed_loops=since("keras2", 2, 2) or before("tfkeras", 2, 3),
         group_norm_takes_mask=since("tfkeras", 2, 13),
         softmax_takes_mask=keras3 or since("tfkeras", 2, 4),
         softmax_zeroes_masked=since("keras3", 3, 10),
@@ -104,13 +109,17 @@ def rules_of(release: Release, backend: str) -> Rules:
         attention_zeroes_masked=since("keras3", 3, 16),
         stacked_states_reversed=before("keras2", 2, 2, 3) or early_tfkeras,
         state_overrides_initial_state=tfkeras and not early_tfkeras,
-        bidirectional_can_be_stateful=not since("keras2", 2, 1, 3),
+        bidirectional_can_be_stateful=not since("keras2", 2, 1, 3)
+        and not (tfkeras and release < TENSORFLOW_2_1),
         predict_overrides_training=before("keras3", 3, 16),
         random_crop="identity"
         if since("keras3", 3, 8)
         else "random"
         if since("keras3", 3, 6)
-        else "resize",
+        else "resize first"
+        if before("tfkeras", 2, 7)
+        else "crop first",
+        bias_may_follow_last_axis=since("keras3", 3, 7) and before("keras3", 3, 16),
         sparsemax_is_right=since("keras3", 3, 16),
         dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
         unit_norm_epsilon=1e-24 if keras3 else 1e-12,

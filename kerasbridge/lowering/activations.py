@@ -55,7 +55,7 @@ def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
         given = name if own else f"{module}.{name}"
     if isinstance(given, dict):
         return _from_layer(layer, given)
-    if function := layer.context.supplied(str(given)):
+    if function := layer.context.supplied(given := str(given)):
         layer.note(f"{key} supplied by the user")
         return function
     if given == "glu":

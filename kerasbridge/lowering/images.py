@@ -87,10 +87,19 @@ def center_crop(layer: Layer, x: Any) -> Any:
 def random_crop(layer: Layer, x: Any) -> Any:
     layer.require_deterministic()
     size = _target(layer)
-    if layer.rules.random_crop == "random":
-        raise Blocker("Keras 3.6 and 3.7 crop at random even at inference")
-    resizes = layer.rules.random_crop == "resize"
-    return resize(_crop_centre(x, _with_aspect(x, size)), size) if resizes else x
+    match layer.rules.random_crop:
+        case "random":
+            raise Blocker("Keras 3.6 and 3.7 crop at random even at inference")
+        case "crop first":
+            return resize(_crop_centre(x, _with_aspect(x, size)), size)
+        case "resize first":
+            height, width = map(int, x.shape[-3:-1])
+            covering = (
+                max(size[0], size[1] * height // width),
+                max(size[1], size[0] * width // height),
+            )
+            return _crop_centre(resize(x, covering), list(zip(covering, size, strict=True)))
+    return x
 
 
 @lowers("AutoContrast")

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kerasbridge.errors import ConversionError
+from kerasbridge.lowering.registry import REFUSED
 from kerasbridge.spec import LayerSpec, ModelSpec, Ref, leaves
-from reference_engine.graph import Input
+from reference_engine.graph import MAX_VALUE_ELEMENTS, Input
 from reference_engine.shapes import ANY, BATCH, STEPS, Dim, Kind, free
 
 _RECURRENT = ("SimpleRNN", "LSTM", "GRU", "RNN", "ConvLSTM", "Bidirectional")
@@ -17,11 +18,10 @@ _RECURRENT = ("SimpleRNN", "LSTM", "GRU", "RNN", "ConvLSTM", "Bidirectional")
 
 def candidate_inputs(model: ModelSpec) -> Iterator[tuple[Input, ...]]:
     """The inputs with batch and time free; with the batch free; and as declared."""
-    layers = {layer.name: layer for layer in model.layers}
-    sources = [layers[ref.layer] for ref in model.inputs]
+    sources = _sources(model)
     names = model.input_keys or [source.name for source in sources]
     declared = [_declared(source, model) for source in sources]
-    kinds = [_kind(source) for source in sources]
+    kinds = [_kind(source, model) for source in sources]
     recurrent = any(layer.kind.startswith(_RECURRENT) for layer in model.walk())
     time_major = any(layer.config.get("time_major") for layer in model.walk())
     tokens = _token_sources(model)
@@ -40,10 +40,21 @@ def candidate_inputs(model: ModelSpec) -> Iterator[tuple[Input, ...]]:
         yield tuple(inputs)
 
 
+def has_fixed_batch(model: ModelSpec) -> bool:
+    return any(_declared(source, model)[0] for source in _sources(model))
+
+
+def _sources(model: ModelSpec) -> list[LayerSpec]:
+    layers = {layer.name: layer for layer in model.layers}
+    return [layers[ref.layer] for ref in model.inputs]
+
+
 def _declared(source: LayerSpec, model: ModelSpec) -> tuple[int | None, ...]:
     shape = source.config.get("batch_input_shape") or source.config.get("batch_shape")
     shape = shape or _implied(model)
-    if not all(size is None or (type(size) is int and size > 0) for size in shape):
+    if not all(
+        size is None or (type(size) is int and 0 < size <= MAX_VALUE_ELEMENTS) for size in shape
+    ):
         raise ConversionError(f"input {source.name!r} has the shape {shape!r:.80}")
     return tuple(shape)
 
@@ -64,16 +75,17 @@ def _implied(model: ModelSpec) -> list[Any]:
 
 
 def input_dtypes(model: ModelSpec) -> list[str]:
-    layers = {layer.name: layer for layer in model.layers}
-    return [_dtype(layers[ref.layer]) for ref in model.inputs]
+    return list(map(_dtype, _sources(model)))
 
 
 def _dtype(source: LayerSpec) -> str:
     return str(source.config.get("input_dtype") or source.config.get("dtype") or "float32")
 
 
-def _kind(source: LayerSpec) -> Kind:
+def _kind(source: LayerSpec, model: ModelSpec) -> Kind:
     config, dtype = source.config, _dtype(source)
+    if "string" in dtype and any(layer.kind in REFUSED for layer in model.walk()):
+        return "int"  # so that the refusal names the layer, among any others
     if config.get("ragged") or "string" in dtype or "complex" in dtype:
         what = "ragged" if config.get("ragged") else f"of type {dtype:.20}"
         raise ConversionError(f"input {source.name!r} is {what}, not a dense array of numbers")

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from kerasbridge.dialects.rules import Rules
-from kerasbridge.spec import LayerSpec, leaves
+from kerasbridge.spec import LayerSpec, ModelSpec, leaves
 from kerasbridge.tracing import Builder, Tensor, Traced, lift
 from reference_engine.ops.base import Precision
 
@@ -40,6 +40,7 @@ class Blocker(Exception):
 
 
 class Context(Protocol):
+    model: ModelSpec
     builder: Builder
     rules: Any
     dtype: Precision

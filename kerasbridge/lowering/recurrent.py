@@ -95,6 +95,17 @@ def _feed(layer: Layer) -> Feed:
     return Feed(x.astype(float), mask, [state.astype(float) for state in initial])
 
 
+def _can_zero_masked(layer: Layer) -> bool:
+    has = layer.spec.config.get
+    suits_cudnn = (
+        (layer.kind == "LSTM" or (layer.kind == "GRU" and bool(has("reset_after"))))
+        and (has("activation"), has("recurrent_activation")) == ("tanh", "sigmoid")
+        and has("use_bias", True)
+        and not (has("recurrent_dropout") or has("unroll"))
+    )
+    return not suits_cudnn or layer.rules.default_cells_zero_masked
+
+
 def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[Any, list[Tensor]]:
     """Run a layer's cells. The sequence is in input order, whatever the direction."""
     x, mask, initial = feed
@@ -154,7 +165,9 @@ def _passed_on(layer: Layer, sequences: bool) -> Tensor | None:
 
 @lowers(_RECURRENT)
 def recurrent(layer: Layer) -> Any:
-    y, states = _scan(layer, _feed(layer), layer.get("zero_output_for_mask", False))
+    feed = _feed(layer)
+    asked = layer.get("zero_output_for_mask", False) and feed.mask is not None
+    y, states = _scan(layer, feed, asked and _can_zero_masked(layer))
     sequences = layer.get("return_sequences")
     if sequences and layer.get("go_backwards", False):
         y = np.flip(y, 0 if layer.get("time_major", False) else 1)
@@ -174,7 +187,7 @@ _MERGES: dict[str | None, Any] = {
 def _zeroes_masked(inner: Layer, sequences: bool) -> bool:
     """Bidirectional overrides its layers' `zero_output_for_mask`, in ways that have changed."""
     if sequences:
-        return inner.rules.bidirectional_zeroes_masked
+        return inner.rules.bidirectional_zeroes_masked and _can_zero_masked(inner)
     return inner.get("zero_output_for_mask", False) and inner.rules.bidirectional_zeroes_last
 
 

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from kerasbridge.lowering.layer import Layer
+from kerasbridge.lowering.inputs import has_fixed_batch
+from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import leaves, map_leaves
 from kerasbridge.tracing import Tensor
@@ -23,6 +24,9 @@ def time_distributed(layer: Layer) -> Any:
         y = layer.context.lower(layer.inner(inner, layer.input.with_mask(None)))
         return y.with_mask(mask if rules.mask_survives_recurrence else None)
 
+    if any(part.config.get("stateful") for part in inner.walk()):
+        raise Blocker("it wraps a stateful layer")
+
     def unfold(y: Tensor) -> Tensor:
         return y.reshape(*first.shape[:2], *y.shape[1:])
 
@@ -42,7 +46,11 @@ def time_distributed(layer: Layer) -> Any:
     )
     folded = map_leaves(_fold, layer.args[0])
     leaves(folded)[0].mask = inner_mask
-    return map_leaves(finish, layer.context.lower(layer.inner(inner, folded)))
+    y = layer.context.lower(layer.inner(inner, folded))
+    masks_within = inner_mask is not None or any(part.mask is not None for part in leaves(y))
+    if masks_within and has_fixed_batch(layer.context.model) and rules.time_distributed_loops:
+        raise Blocker("with a fixed batch size, this Keras masks the wrapped layer in its own way")
+    return map_leaves(finish, y)
 
 
 @lowers("SpectralNormalization")

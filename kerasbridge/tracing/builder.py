@@ -5,8 +5,7 @@ from collections import Counter
 from typing import Any
 
 from reference_engine.errors import ShapeError
-from reference_engine.file import MAX_VALUE_ELEMENTS
-from reference_engine.graph import Node
+from reference_engine.graph import MAX_VALUE_ELEMENTS, Node
 from reference_engine.ops import Op
 from reference_engine.shapes import TensorType
 

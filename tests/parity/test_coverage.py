@@ -16,7 +16,6 @@ WITHOUT_A_ROW = {
     "holds code": {"Lambda", "FlaxLayer", "JaxLayer", "TFSMLayer", "TorchModuleWrapper"},
     "takes strings or feature columns": {"StringLookup", "TextVectorization", "DenseFeatures"},
     "refused by name": {"Hashing", "HashedCrossing", "MaxNumBoundingBoxes"},
-    "Keras cannot put it in a model": {"Equalization"},
 }
 
 

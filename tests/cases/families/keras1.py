@@ -75,13 +75,14 @@ def ordered(order):
         row(
             f"reshaping_{order}",
             small,
-            *(L.ZeroPadding2D(padding, **layout) for padding in ((1, 2), (0, 1, 2, 0))),
+            L.ZeroPadding2D((1, 2), **layout),
             [L.UpSampling2D((2, 3), **layout), L.Cropping2D(((1, 2), (2, 1)), **layout)],
             [L.Convolution2D(2, 2, 1, **layout), L.Flatten()],
         ),
         row(
-            f"named_padding_{order}",
+            f"uneven_padding_{order}",
             small,
+            L.ZeroPadding2D((0, 1, 2, 0), **layout),
             L.ZeroPadding2D({"top_pad": 1, "right_pad": 2}, **layout),
         ),
         row(

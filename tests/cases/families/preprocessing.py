@@ -132,7 +132,7 @@ ROWS = [
     chain(
         "preprocessing/pipeline",
         PHOTO,
-        L.Pipeline([L.Rescaling(0.01), L.RandomFlip(), L.CenterCrop(4, 4)]),
+        L.Pipeline([L.Rescaling(0.01), L.RandomFlip(), L.Equalization(), L.CenterCrop(4, 4)]),
         only=KERAS_3,
     ),
     fan(
