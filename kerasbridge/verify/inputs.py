@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kerasbridge.errors import ConversionError
+from kerasbridge.verify.errors import blindness
 from reference_engine import EngineError, Model
 from reference_engine.graph import Graph, Input
 from reference_engine.ops import Recurrent
@@ -117,7 +118,7 @@ def _domain(graph: Graph, spec: Input) -> _Domain:
 
 def _calibrate(model: Model, domains: list[_Domain]) -> tuple[float, list[_Domain]]:
     """The first scale at which few values saturate. Ids shrink if the model shifts them."""
-    graph, scores = model.graph, dict[float, float]()
+    graph, scores = model.graph, dict[float, list[float]]()
     for scale in _SCALES if any(domain.tokens is None for domain in domains) else _SCALES[:1]:
         while True:
             try:
@@ -130,13 +131,16 @@ def _calibrate(model: Model, domains: list[_Domain]) -> tuple[float, list[_Domai
                 domains = [d._replace(tokens=d.tokens and max(2, d.tokens // 2)) for d in domains]
         weighted = [node for node in graph.nodes if node.op.weights and node.inputs]
         watched = [node.outputs[0] for node in weighted] + list(graph.outputs)
-        scores[scale] = max(_saturated_share(values[name]) for name in watched)
-        if scores[scale] < 0.25:
+        shares = [round(_saturated_share(values[name]), 1) for name in watched]
+        scores[scale] = sorted(shares, reverse=True)  # some layers saturate at any scale
+        if max(shares) < 0.25:
             break
-    return min(scores, key=lambda scale: round(scores[scale], 1)), domains
+    return min(scores, key=scores.__getitem__), domains
 
 
 def _saturated_share(values: Array) -> float:
+    if blindness([[values]]):
+        return 1
     size = np.abs(values.astype(np.float32))
     if np.nanmax(size, initial=0) > 1:
         return float(np.mean(~np.isfinite(size)))

@@ -80,7 +80,7 @@ def _onnx(path: Path, graph: Graph) -> Runtime:
         outputs, carried = [], list[Array]()
         for batch in batches:
             rows = batch.inputs[0].shape[shape.index(BATCH) if BATCH in shape else 0]
-            zeros = [np.zeros([n if type(n) is int else rows for n in s.shape]) for s in states]
+            zeros = [np.zeros([_state_size(axis, rows) for axis in s.shape]) for s in states]
             with _blaming("onnxruntime"):
                 arrays = zip(ports, batch.inputs + (carried or zeros), strict=True)
                 results = session.run(None, {p.name: x.astype(_dtype(p.type)) for p, x in arrays})
@@ -89,6 +89,11 @@ def _onnx(path: Path, graph: Graph) -> Runtime:
         return outputs
 
     return run
+
+
+def _state_size(axis: int | str | None, rows: int) -> int:
+    """Attention's memory of past steps starts empty. Any other open axis is the batch."""
+    return axis if isinstance(axis, int) else 0 if str(axis).startswith("past_") else rows
 
 
 def _dtype(onnx_type: str) -> str:

@@ -58,5 +58,5 @@ def test_a_known_change_is_never_blamed_on_the_conversion(masked_bidirectional):
 
 def test_a_known_change_that_reaches_no_output_is_set_aside(masked_bidirectional):
     result = verify(masked_bidirectional(recurrent("LSTM", "last", 6, 2)))
-    assert result.verdict == "verified"
+    assert result.verdict == "verified", result.message
     assert [row.name for row in result.rows if "known to change" in row.note] == ["both"]

@@ -41,7 +41,7 @@ def lambda_h5(tmp_path, bytecode):
 @pytest.mark.tensorflow
 def test_a_lambda_in_hdf5_gives_way_to_the_users_function(lambda_h5, marker):
     result = verify(source(lambda_h5, custom=SUPPLIED | {"halve": lambda x: x / 2}))
-    assert result.verdict == "verified"
+    assert result.verdict == "verified", result.message
     assert [row.status for row in result.layers] == ["supplied, not verified"] * 2
     assert not marker.exists()
 

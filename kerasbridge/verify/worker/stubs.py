@@ -26,6 +26,8 @@ class Stubs:
             # Keras files its weights under the name of a layer's class.
             kind = str(entry["class_name"]).rpartition(">")[2]
             self.custom_objects[name] = type(kind, (_layer_class(self.keras, function),), {})
+        # Some loaders have copied `custom_objects` by the time that they parse the file.
+        getattr(self.keras.utils, "get_custom_objects", dict)().update(self.custom_objects)
         return name
 
 

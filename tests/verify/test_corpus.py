@@ -1,0 +1,24 @@
+"""Every public model, against the Kerases of the `dev` extra."""
+
+import pytest
+
+from kerasbridge.verify import verify
+from tests.corpus import corpus, needs_shared
+from tests.verify.records import source
+
+pytestmark = [needs_shared, pytest.mark.slow, pytest.mark.tensorflow]
+
+# Besides all of Keras 1: what Keras 3.16 and tf_keras 2.22 cannot load, or read otherwise.
+NEED_THEIR_WRITER = """k21-gru-traffic k224-masks k3-masked-bilstm-ner tf24-attention
+tf2-zip-gru-lstm-speech""".split()
+
+
+@pytest.mark.parametrize("case", corpus("run"))
+def test_a_right_conversion_is_never_blamed(case):
+    name = case.folder.name
+    result = verify(source(case.model, weights=case.weights))
+    if name.startswith("k1") or name in NEED_THEIR_WRITER:
+        assert (result.verdict, result.exit_status) == ("not verified", 2)
+        assert "pip install" in result.message and "--python" in result.message
+    else:
+        assert result.verdict == "verified", result.message
