@@ -1,8 +1,8 @@
 """The `fast` backend: SIMD kernels, compiled by Numba, for the ops where most time goes.
 
-From the top: `recurrent` and `feedforward` prepare a call; `scan` and `slide` are the compiled
-loops, whose work `team` shares among threads; `product` and `gates` are the SIMD routines that
-they call, written with `emit` and `vector`; `compiler` builds and caches all of it.
+From the top: `recurrent`, `feedforward` and `conv_lstm` prepare a call; `scan` and `slide` are the
+compiled loops, whose work `team` shares among threads; `product`, `gates` and `rowwise` are
+the SIMD routines that they call, written with `emit` and `vector`; `compiler` builds and caches it.
 """
 
 from collections.abc import Callable
@@ -10,10 +10,22 @@ from collections.abc import Callable
 import numba
 
 from reference_engine.activations import LINEAR
+from reference_engine.fast.conv_lstm import conv_lstm_kernel
 from reference_engine.fast.feedforward import feedforward_kernel
 from reference_engine.fast.recurrent import recurrent_kernel
+from reference_engine.fast.rowwise import batch_norm_kernel, compiled_activation
 from reference_engine.fast.vector import ACTIVATIONS
-from reference_engine.ops import GRU, LSTM, Conv, Dense, Op, Pool, SimpleRNN
+from reference_engine.ops import (
+    OPS,
+    Activate,
+    BatchNorm,
+    Conv,
+    ConvLSTM,
+    Dense,
+    Op,
+    Pool,
+    Recurrent,
+)
 from reference_engine.shapes import Array
 
 _LARGEST_PACKED = 1 << 24  # weights; packing copies them, and BLAS does well on such a matrix
@@ -21,18 +33,21 @@ _LARGEST_PACKED = 1 << 24  # weights; packing copies them, and BLAS does well on
 
 def kernel_for(op: Op) -> Callable[..., tuple[Array, ...]] | None:
     """A stand-in for `op.run`, or None. Its outputs are new arrays, and it gives no warnings."""
-    # A subclass may compute something else, as ConvLSTM does.
-    known = type(op) in (SimpleRNN, LSTM, GRU, Dense, Conv, Pool)
-    if not known or op.dtype != "float32" or numba.config.DISABLE_JIT:
+    own = OPS.get(op.kind) is type(op)  # a user's subclass may compute something else
+    if not own or op.dtype != "float32" or numba.config.DISABLE_JIT:
         return None
     match op:
-        case SimpleRNN() | LSTM() | GRU():
-            used = {op.activation.name, getattr(op, "gate_activation", LINEAR).name}
-            return recurrent_kernel(op) if used <= ACTIVATIONS else None
+        case Recurrent():
+            if {op.activation.name, getattr(op, "gate_activation", LINEAR).name} <= ACTIVATIONS:
+                return conv_lstm_kernel(op) if isinstance(op, ConvLSTM) else recurrent_kernel(op)
         case Dense() if op.param_count <= _LARGEST_PACKED:
             return feedforward_kernel(op)
         case Conv() if op.groups == 1 or op.groups == op.channels == op.filters:
             return feedforward_kernel(op)
-        case Pool(function="max"):
+        case Pool() if op.function == "max" or op.padding == ((0, 0),) * len(op.size):
             return feedforward_kernel(op)
+        case BatchNorm():
+            return batch_norm_kernel(op)
+        case Activate() if function := compiled_activation(op.activation):
+            return lambda x: (function(x),)
     return None

@@ -50,6 +50,9 @@ class Word:
     def at_most(self, limit: Number) -> "Word":
         return (self < limit).choose(self, limit)
 
+    def constant(self, value: float) -> Vector:
+        return Vector.filled(self.builder, value)
+
     def broadcast(self) -> Vector:
         """The float at this address, in every lane."""
         return Vector(self.builder, self._splat(self.builder.load(self.value), FLOATS))
@@ -60,12 +63,13 @@ class Word:
     def store(self, vector: Vector) -> None:
         self.builder.store(vector.value, self._vector_address(), align=4)
 
-    def load_first(self, count: "Word") -> Vector:
+    def load_first(self, count: "Word", fill: float = 0) -> Vector:
         """Load `count` lanes, and touch no memory beyond them."""
-        result = Variable(Vector(self.builder, FLOATS(None)))
+        rest = self.constant(fill)
+        result = Variable(rest)
         with self.builder.if_else((count < LANES).value) as (some, every):
             with some:
-                operands = self._vector_address(), _LANE(4), count._lanes(), FLOATS(None)
+                operands = self._vector_address(), _LANE(4), count._lanes(), rest.value
                 value = call_llvm(self.builder, f"masked.load.v{LANES}f32.p0", FLOATS, *operands)
                 result.set(Vector(self.builder, value))
             with every:

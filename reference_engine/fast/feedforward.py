@@ -1,4 +1,4 @@
-"""Dense, Conv and max pooling: packing their weights, dividing their work and calling the loop."""
+"""Dense, Conv and pooling: packing their weights, dividing their work and calling the loop."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,8 @@ from reference_engine.activations import LINEAR
 from reference_engine.fast import compiler
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import multiply, pack
-from reference_engine.fast.slide import BLOCK, Slide, activate, memory_size, per_channel, slide
+from reference_engine.fast.rowwise import activate, compiled_activation
+from reference_engine.fast.slide import BLOCK, Slide, memory_size, per_channel, slide
 from reference_engine.fast.target import LANES, vectors
 from reference_engine.fast.team import Team, runner, useful_threads
 from reference_engine.fast.vector import ACTIVATIONS
@@ -29,9 +30,9 @@ _TASKS_A_THREAD = 16  # enough to even out a helper's late start
 def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
     activation = getattr(op, "activation", LINEAR)
     window = None if isinstance(op, Dense) else op.window
-    fill = -np.inf if isinstance(op, Pool) else 0
-    afterwards = activation.name not in ACTIVATIONS and np.errstate(all="ignore")(
-        activation.function
+    fill = -np.inf if _is_maximum(op) else 0
+    afterwards = activation.name not in ACTIVATIONS and (
+        compiled_activation(activation) or np.errstate(all="ignore")(activation.function)
     )
 
     def run(x: Array) -> tuple[Array, ...]:
@@ -68,7 +69,7 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
         task_filters = min(task_filters, math.ceil(padded / LANES / count) * LANES)
     tasks = math.ceil(rows / task_rows) * math.ceil(filters / task_filters)
     activation = getattr(op, "activation", LINEAR)
-    combine = (per_channel, isinstance(op, Pool)) if apart else (multiply,)
+    combine = (per_channel, _is_maximum(op)) if apart else (multiply,)
     job = Slide(
         team=Team(min(count, tasks), 1, tasks),
         combine=compiler.routine(*combine),
@@ -89,9 +90,14 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
     return remember(weights.cache, (shape, limit), (compute, y_shape))
 
 
+def _is_maximum(op: Feedforward) -> bool:
+    return isinstance(op, Pool) and op.function == "max"
+
+
 def _pack(op: Feedforward, weights: Any, filters: int) -> Array:
     if isinstance(op, Pool):
-        matrix, bias = np.zeros((math.prod(op.size), filters)), np.full(filters, -np.inf)
+        matrix = np.broadcast_to(1 / math.prod(op.size), (math.prod(op.size), filters))
+        bias = np.full(filters, -np.inf if _is_maximum(op) else 0)
     else:
         matrix, bias = weights["kernel"].reshape(-1, filters), weights["bias"].ravel()
     return pack(matrix, bias, np.arange(filters))

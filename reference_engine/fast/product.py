@@ -30,6 +30,7 @@ class Product(NamedTuple):
     columns: Ints
     depth: Int
     packed: Floats
+    strip_pitch: Int
     width: Int  # of the matrix; `out` is written up to the next whole vector
     out: Floats
     out_rows: Ints
@@ -78,8 +79,8 @@ def _tile(
     p: Product, row: Word, strip: Word, term: Word, terms: Word, height: int, width: int
 ) -> None:
     rows = [p.left + p.left_rows[row + r] * p.left_pitch for r in range(height)]
-    strips = [p.packed + (strip + s) * strip_size(p.depth) for s in range(width)]
-    zero = strips[0].load().lift(0)
+    strips = [p.packed + (strip + s) * p.strip_pitch for s in range(width)]
+    zero = row.constant(0)
     sums = [[Variable(zero) for _ in strips] for _ in rows]
     with each(terms) as index:
         k = term + index

@@ -54,7 +54,8 @@ def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
 def _prepare(op: Recurrent, weights: Any, shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
     """All that a call on inputs of this shape needs: a runner, and the outputs' shapes."""
     state_shape, (batch, steps, _) = op.state_shape(shape), shape
-    stages = weights.cache.get("stages") or remember(weights.cache, "stages", _pack(op, weights))
+    cache = weights.cache
+    stages, finite = cache.get("packed") or remember(cache, "packed", _pack(op, weights))
     team, rows, units = _divide(op, batch, steps, len(stages), limit)
     block = 1 << (max(min(_PROJECTED_ROWS // rows, 2 * steps - 1), 1).bit_length() - 1)
     job = Scan(
@@ -68,6 +69,7 @@ def _prepare(op: Recurrent, weights: Any, shape: tuple[int, ...], limit: int) ->
         steps=steps,
         features=op.input_dim,
         units=op.units,
+        zero_state_depth=1 if finite else op.units,
         reverse=op.reverse,
         sequences=op.return_sequences,
         task_rows=rows,
@@ -78,7 +80,7 @@ def _prepare(op: Recurrent, weights: Any, shape: tuple[int, ...], limit: int) ->
     )
     y_shape = (batch, steps, op.units) if op.return_sequences else state_shape
     prepared = runner(compiler.kernel(scan), job, memory_size(job)), y_shape, state_shape
-    return remember(weights.cache, (shape, limit), prepared)
+    return remember(cache, (shape, limit), prepared)
 
 
 def _width(columns: int) -> int:
@@ -86,7 +88,8 @@ def _width(columns: int) -> int:
     return (vectors(columns) + 1) * LANES
 
 
-def _pack(op: Recurrent, weights: Any) -> list[PackedStage]:
+def _pack(op: Recurrent, weights: Any) -> tuple[list[PackedStage], bool]:
+    """The stages, and whether the recurrent kernel is finite."""
     recurrent_bias = zeros(weights["bias"].size, FLOAT)
     if "recurrent_bias" in weights:
         recurrent_bias[-op.units :] = weights["recurrent_bias"][0]
@@ -99,7 +102,7 @@ def _pack(op: Recurrent, weights: Any) -> list[PackedStage]:
         recurrent = pack(weights["recurrent_kernel"], recurrent_bias, order)
         packed.append(PackedStage(len(blocks), column, routine, kernel, recurrent))
         column += _width(len(order))
-    return packed
+    return packed, bool(np.isfinite(weights["recurrent_kernel"]).all())
 
 
 def _divide(

@@ -48,6 +48,7 @@ class Scan(NamedTuple):
     steps: Int
     features: Int
     units: Int
+    zero_state_depth: Int  # terms of a zero state's product to sum: one, if no weight is infinite
     reverse: Int
     sequences: Int
     task_rows: Int
@@ -147,10 +148,11 @@ def _project(job: Scan, task: _Task, stage: PackedStage, step: int, x: Floats, m
                 sources[count], targets[count] = source, ahead * task.rows + row
                 count += 1
     strip, width = task.unit * stage.gates // LANES, task.units * stage.gates
+    pitch = strip_size(job.features)
     product = Product(
         count,
         *(x, sources, job.features, job.counting, job.features),
-        *(stage.kernel + strip * strip_size(job.features), width),
+        *(stage.kernel + strip * pitch, pitch, width),
         *(task.projected + (stage.column + strip * LANES), targets, job.gate_pitch),
         0,
     )
@@ -172,21 +174,23 @@ def _live_rows(job: Scan, task: _Task, step: int, mask: Flags) -> int:
 
 
 @helper
-def _advance(job: Scan, task: _Task, step: int, index: int, x: Floats, mask: Flags) -> None:
+def _advance(job: Scan, task: _Task, step: int, index: int, data: _Data) -> None:
     """One stage of one step."""
     stage, ahead = job.last if index else job.first, step & (job.block - 1)
     if ahead == 0:
-        _project(job, task, stage, step, x, mask)
+        _project(job, task, stage, step, data.x, data.mask)
     rows, live = task.rows, job.counting
-    if given(mask):
-        rows, live = _live_rows(job, task, step, mask), task.tables
+    if given(data.mask):
+        rows, live = _live_rows(job, task, step, data.mask), task.tables
     strip, width = task.unit * stage.gates // LANES, task.units * stage.gates
     column, state_pitch = stage.column + strip * LANES, STATE_PARTS * job.padded_units
     source = task.state + (_RESET_H if index else step & 1) * job.padded_units
+    depth = job.zero_state_depth if step == index == 0 and not given(data.h0) else job.units
+    pitch = strip_size(job.units)
     product = Product(
         rows,
-        *(source, live, state_pitch, job.counting, job.units),
-        *(stage.recurrent_kernel + strip * strip_size(job.units), width),
+        *(source, live, state_pitch, job.counting, depth),
+        *(stage.recurrent_kernel + strip * pitch, pitch, width),
         *(task.product + column, live, job.gate_pitch),
         step & 1,
     )
@@ -210,7 +214,7 @@ def _run(job: Scan, task: _Task, moves: range, data: _Data) -> None:
             _load(job, task, 0, data.h0)
             _load(job, task, _C, data.c0)
         elif step < job.steps:
-            _advance(job, task, step, stage, data.x, data.mask)
+            _advance(job, task, step, stage, data)
             if job.sequences and stage == job.stages - 1:
                 target = data.y + _time(job, step) * job.units
                 _save(job, task, ~step & 1, target, job.steps * job.units)

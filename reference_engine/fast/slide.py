@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reference_engine.activations import Activation
 from reference_engine.fast.emit import Variable, each, pieces
 from reference_engine.fast.native import Floats, Int, Ints, as_ints, call, helper, reader, workspace
 from reference_engine.fast.product import Product, strip_size
+from reference_engine.fast.rowwise import Rows
 from reference_engine.fast.target import LANES
 from reference_engine.fast.team import NO_TASK, Team, board_size, next_task
 
@@ -20,7 +20,7 @@ BLOCK = 48  # positions computed at a time
 class Slide(NamedTuple):
     team: Team
     combine: Int  # a routine that takes a `Product`
-    finish: Int  # one that takes a `Finish`
+    finish: Int  # one that takes `Rows`
     counting: Ints  # 0, 1, 2, ...
     rows: Int  # positions in the whole batch
     positions: Int  # in one sample
@@ -34,26 +34,11 @@ class Slide(NamedTuple):
     task_filters: Int  # whole vectors
 
 
-class Finish(NamedTuple):
-    rows: Int
-    width: Int
-    sums: Floats
-    sums_pitch: Int
-    out: Floats
-    out_pitch: Int
-
-
-def activate(f: Finish, activation: Activation) -> None:
-    with each(f.rows) as row, pieces(f.width, LANES) as (column, count):
-        value = activation.function((f.sums + row * f.sums_pitch + column).load())
-        (f.out + row * f.out_pitch + column).store_first(count, value)
-
-
 def per_channel(p: Product, maximum: bool) -> None:
-    """A depthwise convolution, or a maximum."""
+    """A depthwise convolution, which may be a mean, or a maximum."""
     with each(p.rows) as row, pieces(p.width, LANES) as (channel, count):
         window = p.left + p.left_rows[row] + channel
-        strip = p.packed + channel // LANES * strip_size(p.depth)
+        strip = p.packed + channel // LANES * p.strip_pitch
         total = Variable(strip.load())
         with each(p.depth) as k:
             value, weight = (window + p.columns[k]).load_first(count), strip + (k + 1) * LANES
@@ -102,8 +87,8 @@ def slide(address: Int, me: Int, memory: Floats, x: Floats, y: Floats) -> bool:
                     sample, position = sample + 1, 0
             product = Product(
                 *(rows, x, windows, 1, job.columns, job.depth),
-                *(packed, width, sums, job.counting, job.task_filters, 0),
+                *(packed, strip_size(job.depth), width, sums, job.counting, job.task_filters, 0),
             )
             call(job.combine, product)
             out = y + (row * job.filters + column)
-            call(job.finish, Finish(rows, width, sums, job.task_filters, out, job.filters))
+            call(job.finish, Rows(rows, width, sums, job.task_filters, out, job.filters, out))

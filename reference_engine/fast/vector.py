@@ -23,11 +23,22 @@ class Vector(np.lib.mixins.NDArrayOperatorsMixin):
     def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
         self.builder, self.value = builder, value
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand) -> Any:
-        return getattr(Vector, f"_{ufunc.__name__}")(*map(self.lift, operands))
+    @classmethod
+    def filled(cls, builder: ir.IRBuilder, value: float) -> "Vector":
+        return cls(builder, FLOATS([float(value)] * LANES))
 
-    def lift(self, x: Operand) -> "Vector":
-        return x if isinstance(x, Vector) else Vector(self.builder, FLOATS([float(x)] * LANES))
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand) -> Any:
+        vectors = (x if isinstance(x, Vector) else self.filled(self.builder, x) for x in operands)
+        return getattr(Vector, f"_{ufunc.__name__}")(*vectors)
+
+    def across(self, combine: np.ufunc) -> Any:
+        """All lanes combined, in every lane."""
+        result = self
+        for bit in range(LANES.bit_length() - 1):
+            partners = BITS([lane ^ 1 << bit for lane in range(LANES)])
+            swapped = self.builder.shuffle_vector(result.value, result.value, partners)
+            result = combine(result, Vector(self.builder, swapped))
+        return result
 
     def _arithmetic(self, instruction: str, other: "Vector") -> "Vector":
         # Fusing a product into a sum is the only liberty: NaN and infinity keep their meaning.
@@ -56,6 +67,12 @@ class Vector(np.lib.mixins.NDArrayOperatorsMixin):
         return Vector(
             self.builder, call_llvm(self.builder, f"fabs.v{LANES}f32", FLOATS, self.value)
         )
+
+    def _sign(self) -> "Vector":
+        builder, zero, one = self.builder, FLOATS(None), self.filled(self.builder, 1).value
+        unit = call_llvm(builder, f"copysign.v{LANES}f32", FLOATS, one, self.value)
+        signed = builder.fcmp_ordered("!=", self.value, zero)  # neither zero nor NaN
+        return Vector(builder, builder.select(signed, unit, self.value))
 
     def _exp(self) -> "Vector":
         half_power, rest = _split_exp(self)
@@ -107,5 +124,5 @@ def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.
 # The activations that use no other NumPy functions than those above.
 ACTIVATIONS = frozenset(
     "linear relu relu6 leaky_relu elu celu selu tanh sigmoid hard_sigmoid hard_tanh softsign "
-    "exponential silu hard_silu gelu_tanh".split()
+    "exponential silu hard_silu gelu gelu_tanh".split()
 )

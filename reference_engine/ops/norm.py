@@ -43,13 +43,13 @@ class BatchNorm(Scaled):
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         return dict.fromkeys(("gamma", "beta", "mean", "variance"), self.shape)
 
-    def folded(self, rank: int) -> tuple[Array, Array]:
-        """The same function as `x * scale + shift`."""
+    def folded(self, rank: int) -> Array:
+        """The same function as `x * scale + shift`: those two, stacked."""
         weights: Any = self.weights
         if rank not in weights.cache:
             gamma, beta, mean, variance = (self.spread(name, rank) for name in weights)
             scale = gamma / np.sqrt(variance + self.epsilon)
-            weights.cache[rank] = scale, beta - mean * scale
+            weights.cache[rank] = np.stack([scale, beta - mean * scale])
         return weights.cache[rank]
 
     def run(self, x: Array) -> tuple[Array]:

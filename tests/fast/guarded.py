@@ -10,8 +10,14 @@ import sys
 import numpy as np
 
 from reference_engine import set_threads
-from reference_engine.fast import feedforward, product, recurrent, target, team
-from tests.fast.layers import assert_agree, random_feedforward, random_recurrent
+from reference_engine.fast import conv_lstm, feedforward, product, recurrent, rowwise, target, team
+from tests.fast.layers import (
+    assert_agree,
+    random_conv_lstm,
+    random_feedforward,
+    random_recurrent,
+    random_rowwise,
+)
 
 rng = np.random.default_rng(1)
 _protect = ctypes.CDLL(None).mprotect
@@ -39,14 +45,14 @@ def guarded_garbage(shape, dtype):
 
 
 def main(count):
-    for module in (recurrent, feedforward):
+    for module in (recurrent, feedforward, rowwise, conv_lstm):
         module.empty, module.ascontiguousarray = guarded_garbage, guarded_copy
     product.aligned_zeros = team.zeros = guarded_zeros
     team._STACK_FLOATS = 0
     for index in range(count):
         set_threads(1 + index % 3)
-        assert_agree(*random_recurrent(rng))
-        assert_agree(*random_feedforward(rng))
+        for draw in (random_recurrent, random_feedforward, random_rowwise, random_conv_lstm):
+            assert_agree(*draw(rng))
     print(target.LANES)
 
 

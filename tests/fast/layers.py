@@ -7,7 +7,7 @@ import numpy as np
 from reference_engine import GRU, LSTM, Dense, Model, SimpleRNN
 from reference_engine.backends import compiled_kernels
 from reference_engine.graph import Graph, Input, Node
-from reference_engine.ops import Conv, Pool, Recurrent
+from reference_engine.ops import Activate, BatchNorm, Conv, ConvLSTM, Pool, Recurrent
 from reference_engine.shapes import BATCH
 
 CELLS = {
@@ -52,7 +52,7 @@ def random_recurrent(rng):
 
 
 def random_feedforward(rng):
-    kind, batch = rng.choice(["dense", "conv", "depthwise", "pool"]), rng.integers(0, 6)
+    kind, batch = rng.choice(["dense", "conv", "depthwise", "max", "mean"]), rng.integers(0, 6)
     activation = rng.choice(["linear", "relu", "tanh", "softmax"])
     if kind == "dense":
         op = Dense(_size(rng, 600), _size(rng, 600), activation)
@@ -62,8 +62,10 @@ def random_feedforward(rng):
     size, strides, dilation = (tuple(rng.integers(1, 4, rank).tolist()) for _ in range(3))
     pads = tuple(tuple(rng.integers(0, k, 2).tolist()) for k in size)
     window = {"size": size, "strides": strides, "padding": "same" if _coin(rng) else pads}
-    if kind == "pool":
+    if kind == "max":
         op = Pool(**window, dilation=(1,) * rank, function="max")
+    elif kind == "mean":
+        op = Pool(**window | {"padding": ((0, 0),) * rank}, dilation=(1,) * rank, function="mean")
     else:
         groups, filters = (1, _size(rng, 300)) if kind == "conv" else (channels, channels)
         sizes = {"channels": channels, "groups": groups, "filters": filters}
@@ -72,6 +74,29 @@ def random_feedforward(rng):
         )
     space = op.window.spans + rng.integers(0, 60 // rank**2, rank)
     return op, [rng.standard_normal((batch, *space, channels), np.float32)]
+
+
+def random_rowwise(rng):
+    x = rng.standard_normal((rng.integers(4), *rng.integers(1, 70, rng.integers(1, 3))), np.float32)
+    if _coin(rng):
+        return Activate(rng.choice(["softmax", "gelu"])), [3 * x]
+    axis = int(rng.integers(1, x.ndim))
+    op = blank(BatchNorm, axes=(axis,), shape=(x.shape[axis],), epsilon=1e-3)
+    op.set_weights(*rng.uniform(0.5, 2, (4, *op.shape)))
+    return op, [x]
+
+
+def random_conv_lstm(rng):
+    channels, units, batch = _size(rng, 9), _size(rng, 40), rng.integers(4)
+    window = {"size": (2, 3), "strides": (2, 1), "dilation": (1, 1), "padding": "same"}
+    order = {"return_sequences": _coin(rng), "reverse": _coin(rng)}
+    shapes = (2, 3, channels, 4 * units), (2, 3, units, 4 * units), (1, 4 * units)
+    names = "kernel", "recurrent_kernel", "bias"
+    weights = dict(zip(names, map(np.zeros, shapes), strict=True))
+    op = randomised(ConvLSTM(channels, units, **window, **order, weights=weights), rng)
+    x = rng.standard_normal((batch, 3, 5, 4, channels), np.float32)
+    state = rng.standard_normal((2 * _coin(rng), batch, 3, 4, units), np.float32)
+    return op, [x, rng.random((batch, 3)) < 0.6 if _coin(rng) else None, *state]
 
 
 def _size(rng, most):

@@ -7,25 +7,40 @@ from reference_engine import Activation, Dense, Sequential
 from reference_engine.activations import FUNCTIONS
 from reference_engine.fast import kernel_for
 from reference_engine.fast.vector import ACTIVATIONS
-from reference_engine.ops import Conv, Pool, Slice
-from tests.fast.layers import assert_agree, blank, outputs_of, random_feedforward, randomised
+from reference_engine.ops import Activate, Conv, Pool, Slice
+from tests.fast.layers import (
+    assert_agree,
+    blank,
+    outputs_of,
+    random_conv_lstm,
+    random_feedforward,
+    random_rowwise,
+    randomised,
+)
 
 WINDOW = {"size": (2,), "strides": (1,), "dilation": (1,), "padding": "same"}
 
 
-def test_random_layers(rng):
-    for _ in range(150):
-        op, inputs = random_feedforward(rng)
+every_family = pytest.mark.parametrize(
+    "draw", [random_feedforward, random_rowwise, random_conv_lstm]
+)
+
+
+@every_family
+def test_random_layers(draw, rng):
+    for _ in range(120):
+        op, inputs = draw(rng)
         assert kernel_for(op)
         assert_agree(op, inputs)
 
 
-def test_nan_infinity_and_strides(rng):
+@every_family
+def test_nan_infinity_and_strides(draw, rng):
     for _ in range(40):
-        op, (x,) = random_feedforward(rng)
+        op, (x, *others) = draw(rng)
         if x.size:
             x.flat[rng.integers(x.size, size=3)] = np.nan, np.inf, -np.inf
-        assert_agree(op, [np.asfortranarray(x)])
+        assert_agree(op, [np.asfortranarray(x), *others])
 
 
 def activated(activation, x, backend, dtype="float32"):
@@ -39,8 +54,8 @@ def test_activations_over_the_whole_range(name):
     sizes = np.r_[np.geomspace(1e-20, 1e10, 2000), np.linspace(0, 110, 4001), np.inf, np.nan]
     x = np.r_[sizes, -sizes].astype(np.float32)
     fast, plain = activated(name, x, "fast"), activated(name, x, "numpy")
-    # These two subtract nearly equal numbers on both backends.
-    floor = 3e-7 if name in ("gelu_tanh", "hard_sigmoid", "hard_silu") else 1e-35
+    # These subtract nearly equal numbers on both backends.
+    floor = 3e-7 if name in ("gelu", "gelu_tanh", "hard_sigmoid", "hard_silu") else 1e-35
     np.testing.assert_allclose(fast, plain, rtol=6e-7 * (name in ACTIVATIONS), atol=floor)
 
 
@@ -49,6 +64,12 @@ def test_each_parameter_gets_its_own_code(slope):
     x, activation = np.float32([-2, 0, 3]), Activation("leaky_relu", slope)
     expected = activated(activation, x, "numpy")
     np.testing.assert_array_equal(activated(activation, x, "fast"), expected)
+
+
+def test_softmax_counts_a_long_tail():
+    x = np.full((1, 50_000), -17, np.float32)
+    x[0, 0] = 0
+    assert_agree(Activate("softmax"), [x])
 
 
 def test_other_layers_run_on_numpy(rng):

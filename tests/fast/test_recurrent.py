@@ -95,6 +95,17 @@ def test_nan_and_infinity_pass_on_and_stay_in_their_row(cell, activation, rng):
 
 
 @every_cell
+def test_a_zero_state_times_an_infinite_weight_is_nan(cell, rng):
+    op = randomised(cell(3, 5), rng)
+    weights = op.get_weights()
+    weights[1][3, 0] = np.inf
+    op.set_weights(*weights)
+    inputs = recurrent_inputs(op, rng, 2, 1)
+    assert_agree(op, inputs)
+    assert np.isnan(outputs_of(op, inputs, "fast")[0]).any()
+
+
+@every_cell
 def test_inputs_of_any_layout(cell, rng):
     op = randomised(cell(5, 9, return_sequences=True), rng)
     inputs = recurrent_inputs(op, rng, 4, 6, masked=True, started=True)

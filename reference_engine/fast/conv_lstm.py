@@ -1,0 +1,78 @@
+"""ConvLSTM: NumPy's time loop around compiled convolutions and gates."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy import ascontiguousarray, empty
+
+from reference_engine import cells
+from reference_engine.activations import Activation
+from reference_engine.fast import compiler
+from reference_engine.fast.emit import each, pieces
+from reference_engine.fast.feedforward import feedforward_kernel
+from reference_engine.fast.native import FLOAT
+from reference_engine.fast.rowwise import Rows, sweep
+from reference_engine.fast.target import LANES
+from reference_engine.ops import Conv, ConvLSTM
+from reference_engine.ops.recurrent import Step
+from reference_engine.ops.timeloop import State
+from reference_engine.ops.windows import Window
+from reference_engine.shapes import Array
+
+
+def conv_lstm_kernel(op: ConvLSTM) -> Callable[..., tuple[Array, ...]]:
+    @np.errstate(all="ignore")
+    def run(*inputs: Any) -> tuple[Array, ...]:
+        weights: Any = op.weights
+        if _Compiled not in weights.cache:
+            weights.cache[_Compiled] = _Compiled(**op.settings(), weights=weights)
+        y, h, c = weights.cache[_Compiled].run(*inputs)
+        return y.copy() if y is h else y, h.copy(), c.copy()
+
+    return run
+
+
+class _Compiled(ConvLSTM):
+    @cached_property
+    def _convolutions(self) -> list[Callable[[Array], tuple[Array, ...]]]:
+        kernel, recurrent, bias = self.weights.values()
+        return [
+            _convolution(self.window, kernel, bias[0]),
+            _convolution(self.state_window, recurrent, np.zeros_like(bias[0])),
+        ]
+
+    def project(self, x: Array) -> Array:
+        (frames,) = self._convolutions[0](x.reshape(-1, *x.shape[2:]))
+        return frames.reshape(x.shape[:2] + frames.shape[1:])
+
+    def stepper(self) -> Step:
+        kernel, units = compiler.kernel(sweep), self.units
+        routine = compiler.routine(_gates, self.gate_activation, self.activation)
+
+        def step(projected: Array, state: State) -> State:
+            (a,) = self._convolutions[1](state[0])
+            new = empty((2, *a.shape[:-1], units), FLOAT)
+            new[1], projected = state[1], ascontiguousarray(projected.reshape(a.shape), FLOAT)
+            kernel(routine, a.size // (4 * units), units, a, new, projected)
+            return new[0], new[1]
+
+        return step
+
+
+def _convolution(window: Window, kernel: Array, bias: Array) -> Any:
+    sizes: Any = {"channels": kernel.shape[-2], "filters": len(bias), **window._asdict()}
+    return feedforward_kernel(Conv(**sizes, weights={"kernel": kernel, "bias": bias}))
+
+
+def _gates(r: Rows, gate: Activation, act: Activation) -> None:
+    """`x` and `other` are the two shares of the gates; `y` holds all of `h`, then all of `c`."""
+    with each(r.height) as row, pieces(r.width, LANES) as (unit, count):
+        starts = ((row * 4 + block) * r.width + unit for block in range(4))
+        i, f, g, o = ((r.x + s).load_first(count) + (r.other + s).load_first(count) for s in starts)
+        h = r.y + row * r.width + unit
+        c = h + r.height * r.width
+        new = cells.lstm(i, f, g, o, c.load_first(count), gate.function, act.function)
+        h.store_first(count, new[0])
+        c.store_first(count, new[1])

@@ -1,0 +1,96 @@
+"""Activations and batch normalisation: one sweep over the rows, where NumPy makes several."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy import ascontiguousarray, empty
+
+from reference_engine.activations import Activation
+from reference_engine.fast import compiler
+from reference_engine.fast.emit import Variable, each, pieces
+from reference_engine.fast.native import FLOAT, Floats, Int, call
+from reference_engine.fast.target import LANES
+from reference_engine.fast.vector import ACTIVATIONS
+from reference_engine.ops import BatchNorm
+from reference_engine.shapes import Array
+
+
+class Rows(NamedTuple):
+    height: Int
+    width: Int
+    x: Floats
+    x_pitch: Int
+    y: Floats
+    y_pitch: Int
+    other: Floats  # a second operand, for the routines that have one
+
+
+def activate(r: Rows, activation: Activation) -> None:
+    with each(r.height) as row, pieces(r.width, LANES) as (column, count):
+        value = activation.function((r.x + row * r.x_pitch + column).load_first(count))
+        (r.y + row * r.y_pitch + column).store_first(count, value)
+
+
+def _affine(r: Rows) -> None:
+    """`other` is a row of scales, then a row of shifts."""
+    with each(r.height) as row, pieces(r.width, LANES) as (column, count):
+        starts = r.x + row * r.x_pitch, r.other, r.other + r.width
+        x, scale, shift = ((start + column).load_first(count) for start in starts)
+        (r.y + row * r.y_pitch + column).store_first(count, x * scale + shift)
+
+
+def _softmax(r: Rows) -> None:
+    with each(r.height) as row:
+        x, y = r.x + row * r.x_pitch, r.y + row * r.y_pitch
+        highest, total, lost = (Variable(x.constant(value)) for value in (-np.inf, 0, 0))
+        with pieces(r.width, LANES) as (column, count):
+            highest.set(np.maximum(highest.get(), (x + column).load_first(count, -np.inf)))
+        shift = highest.get().across(np.maximum)
+        with pieces(r.width, LANES) as (column, count):
+            raised = np.exp((x + column).load_first(count, -np.inf) - shift)
+            (y + column).store_first(count, raised)
+            # Kahan's sum: one likely word must not swallow a vocabulary of unlikely ones.
+            before, term = total.get(), raised + lost.get()
+            total.set(before + term)
+            lost.set(term - (total.get() - before))
+        divisor = total.get().across(np.add)
+        with pieces(r.width, LANES) as (column, count):
+            (y + column).store_first(count, (y + column).load_first(count) / divisor)
+
+
+def sweep(routine: Int, height: Int, width: Int, x: Floats, y: Floats, other: Floats) -> None:
+    call(routine, Rows(height, width, x, width, y, width, other))
+
+
+def _sweeper(routine: int) -> Callable[..., Array]:
+    kernel = compiler.kernel(sweep)
+
+    def run(x: Array, width: int, other: Array | None = None) -> Array:
+        y = empty(x.shape, FLOAT)
+        kernel(routine, x.size // (width or 1), width, ascontiguousarray(x, FLOAT), y, other)
+        return y
+
+    return run
+
+
+def compiled_activation(activation: Activation) -> Callable[[Array], Array] | None:
+    if activation.name in ACTIVATIONS:
+        flat = _sweeper(compiler.routine(activate, activation))
+        return lambda x: flat(x, x.size)
+    if activation.name == "softmax":
+        by_rows = _sweeper(compiler.routine(_softmax))
+        return lambda x: by_rows(x, x.shape[-1])
+    return None
+
+
+def batch_norm_kernel(op: BatchNorm) -> Callable[[Array], tuple[Array]]:
+    affine = _sweeper(compiler.routine(_affine))
+
+    @np.errstate(all="ignore")
+    def run(x: Array) -> tuple[Array]:
+        if (op.axes, op.shape) != ((x.ndim - 1,), x.shape[-1:]):
+            return (np.asarray(op.run(x)[0], order="C"),)
+        return (affine(x, x.shape[-1], ascontiguousarray(op.folded(x.ndim), FLOAT)),)
+
+    return run
