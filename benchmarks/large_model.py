@@ -1,6 +1,6 @@
 """`kerasbridge convert` of a 500 MB model: at most 3x the time of a copy, 2.5x its size in memory.
 
-python benchmarks/large_model.py
+python -m benchmarks.large_model
 """
 
 import json
@@ -11,8 +11,9 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-from process import cost
-from timing import best_times, duration, machine, ratio, table
+
+from benchmarks.process import cost
+from benchmarks.timing import best_times, duration, machine, ratio, table
 
 UNITS = 3536
 NAMES = ["dense", *(f"dense_{index}" for index in range(1, 10))]

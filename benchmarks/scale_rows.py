@@ -1,6 +1,6 @@
 """What ten times the rows costs `kerasbridge predict`: at most 12x the time and 1.5x the memory.
 
-python benchmarks/scale_rows.py [ROWS]
+python -m benchmarks.scale_rows [ROWS]
 """
 
 import sys
@@ -8,8 +8,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from process import Cost, cost
-from timing import duration, machine, ratio, table
+
+from benchmarks.process import Cost, cost
+from benchmarks.timing import duration, machine, ratio, table
 
 MODEL = Path(__file__).resolve().parents[1] / "fixtures/forecaster.h5"
 WRITERS = {

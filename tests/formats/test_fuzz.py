@@ -1,4 +1,4 @@
-"""A mutated architecture or fused graph is refused, or gives a model that runs or refuses its input.
+"""A mutated architecture or fused graph is refused, or gives a model that checks its input.
 
 The slow run is the whole campaign, and the quick one is its first few mutations.
 """

@@ -1,0 +1,88 @@
+"""Writes support.md from the registries: python docs/support.py"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from kerasbridge.lowering import supported_layers
+from kerasbridge.lowering.operators import keras_ops, tf_functions, tf_kernels
+from kerasbridge.lowering.registry import LOWERINGS, REFUSED
+from kerasbridge.tracing.tensor import FUNCTIONS
+
+PAGE = """# What converts
+
+`python docs/support.py` writes this page from the registries.
+
+## Layers
+
+{count} classes, with all their options unless listed below, in Sequential and Functional models,
+nested and shared. `RNN` takes Keras' own cells, alone or stacked. LoRA is merged into the kernel.
+Noise and augmentation are the identity that they are at inference.
+
+| Family | Classes |
+|---|---|
+{layers}
+
+Older names convert as their successors: Convolution1D to 3D, AtrousConvolution, Deconvolution2D,
+SeparableConvolution2D, TimeDistributedDense, BatchNormalizationV1 and SyncBatchNormalization.
+
+## Refused
+
+A setting, argument or weight that is not understood is refused by name too.
+
+| What | Why |
+|---|---|
+{refused}
+| Lambda, custom layers and custom activations | They are code: [supply it in NumPy](custom-layers.md) |
+| Custom recurrent cells, subclassed models | The file does not hold their structure |
+| Quantised layers | The engine computes in floats only |
+| String, ragged or complex inputs; sparse outputs | They are not dense arrays of real numbers |
+| Dropout, noise or batch statistics under `training=True` | The result is random, or depends on the batch |
+| IntegerLookup with an adapted vocabulary, or where unknown ids are hashed or are an error | The table is not in the config, or the engine has no such op |
+| A stateful layer inside TimeDistributed, or in tf.keras with an initial state | Keras chooses the state by rules of its own |
+| Masks inside TimeDistributed with a fixed batch size, in Keras 2.2 to TensorFlow 2.1 | The mask depends on how the model is called |
+| Dot above three axes before Keras 2.2.5; a channels-first convolution as wide as its channels in Keras 3.7 to 3.15 | The result depends on the backend |
+| `sparsemax` before Keras 3.16, RandomCrop in 3.6 and 3.7, masked GroupNormalization in tf.keras | Keras computed something else than the layer means |
+
+## Operators
+
+The nodes that `x * 2`, slicing and function calls leave in a model.
+
+| Node | Functions |
+|---|---|
+| Keras 3 operations | {keras} |
+| TFOpLambda, SlicingOpLambda | {functions} |
+| TensorFlowOpLayer | {kernels} |
+
+## NumPy functions in custom layers
+
+{numpy}
+"""
+
+
+def listed(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in sorted(names, key=lambda n: (n.lower(), n)))
+
+
+def page() -> str:
+    families, reasons = defaultdict(list), defaultdict(list)
+    for name in supported_layers():
+        module = LOWERINGS[name.removeprefix("CuDNN")].lower.__module__
+        families[module.split(".")[2].replace("_", " ").capitalize()].append(name)
+    for name, reason in REFUSED.items():
+        reasons[reason[0].upper() + reason[1:]].append(name)
+    return PAGE.format(
+        count=len(supported_layers()),
+        layers="\n".join(f"| {key} | {listed(names)} |" for key, names in sorted(families.items())),
+        refused="\n".join(f"| {listed(names)} | {why} |" for why, names in reasons.items()),
+        keras=listed(keras_ops.OPERATIONS),
+        functions=listed(tf_functions.FUNCTIONS),
+        kernels=listed(tf_kernels.KERNELS),
+        numpy=listed(n for n in FUNCTIONS if hasattr(np, n) or hasattr(np.linalg, n)),
+    )
+
+
+if __name__ == "__main__":
+    Path(__file__).with_suffix(".md").write_text(page(), encoding="utf-8")

@@ -1,0 +1,59 @@
+"""The manual's examples run, its links lead somewhere, and its support table is current."""
+
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.corpus import FIXTURES, ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page):
+    """The `python` and `sh` examples, as (language, code)."""
+    return re.findall(r"^```(python|sh)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def as_python(language, code):
+    if language == "python":
+        return code
+    # Installing and testing are what .ci/run does.
+    script = re.sub(r"(?m)^(pip install .*? && |pip install .*|python -m pytest.*)", "", code)
+    return f"__import__('subprocess').run(['bash', '-ec', {script!r}], check=True)\n"
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    shutil.copytree(FIXTURES, tmp_path / "fixtures", ignore=shutil.ignore_patterns("recorded"))
+    script = tmp_path / "examples.py"
+    script.write_text("\n".join(as_python(*block) for block in blocks(page)), "utf-8")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command, environment = [sys.executable, script], os.environ | {"PATH": path}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8").lower())
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings]
+
+
+def test_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_support_table_is_current():
+    generated = runpy.run_path(str(ROOT / "docs/support.py"))["page"]()
+    assert (ROOT / "docs/support.md").read_text("utf-8") == generated, "run python docs/support.py"
