@@ -63,9 +63,8 @@ def measure(ours: Series, theirs: Series) -> Error:
     return worst
 
 
-def by_step(ours: Series, theirs: Series) -> tuple[float, ...]:
-    """The relative error at each step of a first output of shape (batch, steps, features)."""
-    pairs = [(a[0], b[0]) for a, b in zip(ours, theirs, strict=True)]
+def by_step(pairs: Sequence[tuple[Array, Array]]) -> tuple[float, ...]:
+    """The relative error at each step, if ours and Keras' are (batch, steps, features)."""
     if any(a.shape != b.shape or b.ndim != 3 for a, b in pairs):
         return ()
     worst = np.zeros(max(b.shape[1] for _, b in pairs))

@@ -23,6 +23,7 @@ from kerasbridge.verify.runs import EngineRun, LayerRun
 from reference_engine import Model
 from reference_engine.activations import SIGMOID
 from reference_engine.graph import Graph
+from reference_engine.shapes import Array
 
 # Relative to an output's largest magnitude, by the precision in which Keras computes a layer.
 LAYER_TOLERANCE, OUTPUT_TOLERANCE = 2e-5, 1e-4
@@ -88,10 +89,9 @@ class Judge:
             status = "supplied, not verified"
         elif _has_weights(layer) and (blind := blindness(layer.expected)):
             status, note = self._hidden(blind)
-        chained, steps = measure(layer.end_to_end, layer.expected), layer.alone
-        return Row(
-            name, call.kind, status, tolerance, alone, chained, by_step(steps, layer.expected), note
-        )
+        chained = measure(layer.end_to_end, layer.expected)
+        steps = by_step(layer.sequences or _first_outputs(layer.alone, layer.expected))
+        return Row(name, call.kind, status, tolerance, alone, chained, steps, note)
 
     def outputs(self, ours: Series) -> list[Row]:
         theirs = [batch.outputs for batch in self.record.batches]
@@ -115,7 +115,7 @@ class Judge:
             status, tolerance, note = self._excess(error, tolerance, rounding)
         elif blind := blindness(theirs):
             status, note = self._hidden(blind)
-        steps = by_step(ours, theirs)
+        steps = by_step(_first_outputs(ours, theirs))
         return Row(f"output {index}", "", status, tolerance, None, error, steps, note)
 
     def _hidden(self, blindness: str) -> tuple[Status, str]:
@@ -146,6 +146,10 @@ class Judge:
         if error.relative > _ROUNDING_LIMIT:
             return "inconclusive", tolerance, note
         return "ok", min(explained, _ROUNDING_LIMIT), note
+
+
+def _first_outputs(ours: Series, theirs: Series) -> list[tuple[Array, Array]]:
+    return [(a[0], b[0]) for a, b in zip(ours, theirs, strict=True)]
 
 
 def _has_weights(layer: LayerRun) -> bool:

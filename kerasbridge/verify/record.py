@@ -5,7 +5,7 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from kerasbridge.verify.worker.channel import join, split
 from reference_engine.shapes import Array
 
 FORMAT, VERSION = "kerasbridge-parity-record", 1
-_CALL_KEYS = ("name", "class", "precision", "outputs")
+_CALL_KEYS = ("name", "class", "precision", "outputs", "sequences")
 _FOLDER_MEMBERS = ("config.json", "metadata.json", "model*.weights.*", "*.pb", "variables/var*")
 
 
@@ -45,6 +45,8 @@ class Call(NamedTuple):
     kind: str
     precision: str
     outputs: list[Array | None]
+    # Where a recurrent layer returns one step: all steps of the first rows, for each direction.
+    sequences: Sequence[Array] = ()
 
 
 class Batch(NamedTuple):
@@ -57,11 +59,13 @@ class Batch(NamedTuple):
 
     @classmethod
     def parse(cls, data: dict[str, Any]) -> "Batch":
-        calls = [Call(*(call[key] for key in _CALL_KEYS)) for call in data["calls"]]
+        entries = [{"sequences": [], **call} for call in data["calls"]]
+        calls = [Call(*(entry[key] for key in _CALL_KEYS)) for entry in entries]
         texts = [text for c in calls for text in (c.name or "", c.kind, c.precision)]
         if not all(isinstance(text, str) for text in [data["label"], *texts]):
             raise ValueError("a name is no text")
         inner = [y for call in calls for y in call.outputs if y is not None]
+        inner += [y for call in calls for y in call.sequences]
         if any(x.dtype.kind not in "biuf" for x in data["inputs"] + data["outputs"] + inner):
             raise ValueError("an array holds no numbers")
         return cls(data["label"], data["inputs"], data["outputs"], calls)
@@ -73,7 +77,9 @@ class Batch(NamedTuple):
     @property
     def outline(self) -> tuple[Any, ...]:
         """What all runs of one model have in common."""
-        calls = [(c.name, c.kind, *(y is None for y in c.outputs)) for c in self.calls]
+        calls = [
+            (c.name, c.kind, len(c.sequences), *(y is None for y in c.outputs)) for c in self.calls
+        ]
         return len(self.inputs), len(self.outputs), *calls
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from kerasbridge.verify.record import Batch, Call, Record
 from reference_engine import Model
 from reference_engine.feeds import cast_inputs
 from reference_engine.graph import Graph, LayerCall, Node, operands
-from reference_engine.ops import Op
+from reference_engine.ops import Op, Recurrent
 from reference_engine.shapes import Array
 
 Carried = dict[str, tuple[Array, ...]]  # the state of stateful ops
@@ -30,6 +30,8 @@ class LayerRun:
     alone: list[list[Array]] = field(default_factory=list)
     end_to_end: list[list[Array]] = field(default_factory=list)
     starts: list[tuple[dict[str, Array], Carried]] = field(default_factory=list)
+    # Ours and Keras', where a recurrent layer returns only the last of these steps.
+    sequences: list[tuple[Array, Array]] = field(default_factory=list)
 
     def rerun(self, nodes: Sequence[Node], batch: int) -> list[Array]:
         """What the layer would put out alone, were it made of `nodes`."""
@@ -70,6 +72,7 @@ class EngineRun:
             layer.expected.append([y for _, y in pairs])
             layer.alone.append([values[name] for name in layer.names])
             layer.end_to_end.append([traced[name] for name in layer.names])
+            layer.sequences += _sequences(layer.nodes, values, theirs.sequences)
             for name, y in pairs:
                 if y.shape == values[name].shape:
                     values[name] = y.astype(values[name].dtype, copy=False)
@@ -105,6 +108,21 @@ def _run(nodes: Sequence[Node], values: dict[str, Array], carried: Carried) -> N
         if stateful:
             carried[node.name] = outputs[1:]
         values.update(zip(node.outputs, outputs, strict=True))
+
+
+def _sequences(
+    nodes: Sequence[Node], values: Mapping[str, Array], theirs: Sequence[Array]
+) -> Iterator[tuple[Array, Array]]:
+    """Each direction's steps beside Keras', in input order, with zeros at the padded ones."""
+    for node in nodes:
+        if theirs and isinstance(op := node.op, Recurrent) and not op.return_sequences:
+            keras, *theirs = theirs
+            given: Any = [x if x is None else x[: len(keras)] for x in operands(node, values)]
+            ours = replace(op, return_sequences=True).run(*given)[0]
+            if ours.shape == keras.shape:
+                real = given[1][..., None] if any(node.inputs[1:2]) else True
+                keras = np.flip(keras, 1) if op.reverse else keras
+                yield np.where(real, ours, 0), np.where(real, keras, 0)
 
 
 def _pairs(ours: LayerCall, theirs: Call) -> list[tuple[str, Array]]:

@@ -9,6 +9,7 @@ import numpy as np
 from kerasbridge.dialects.releases import (
     TENSORFLOW_1_13,
     TENSORFLOW_1_15,
+    TENSORFLOW_2_1,
     Release,
     Writer,
     parse_release,
@@ -70,6 +71,8 @@ class _Changed(Exception):
 
 def _release_of(oracle: Oracle) -> Release:
     if oracle.version == "2.2.4-tf":
+        if oracle.backend_version.startswith("2."):
+            return TENSORFLOW_2_1
         return TENSORFLOW_1_13 if oracle.backend_version.startswith("1.13") else TENSORFLOW_1_15
     return parse_release(oracle.version)
 
@@ -138,7 +141,7 @@ def _environment(reading: Reading) -> tuple[str, str]:
     if minor < 3:
         if minor < 2:
             return "3.6", f"tensorflow==1.12.0 {_OLD_STACK}"
-        version = "1.15.0" if release >= TENSORFLOW_1_15 else "1.13.2"
+        version = {TENSORFLOW_2_1: "2.1.4", TENSORFLOW_1_15: "1.15.0"}.get(release, "1.13.2")
         return "3.7", f"tensorflow=={version} {_OLD_STACK}"
     if minor < 6:
         return "3.8", f"'tensorflow=={'2.2.*' if minor == 3 else line}' protobuf==3.20.3"

@@ -107,3 +107,11 @@ def test_a_refit_is_approximate_in_its_refitted_layers_only(graphs, check):
     assert (lenient.exit_status, lenient.verdict) == (0, "approximate")
     assert all("(approximate)" in as_text(result) for result in (strict, lenient))
     assert check(KERAS3, scale(refitted, "lstm")).first_difference.name == "lstm"
+
+
+@pytest.mark.parametrize("model", [KERAS1, KERAS3], ids=["keras1", "keras3"])
+def test_error_by_step_is_known_also_for_a_layer_that_returns_one_step(graphs, check, model):
+    faulty = MISTAKES["recurrent_kernel is scaled by 1.01"](graphs[model], "gru")
+    steps = {row.name: row.by_step for row in check(model, faulty).layers}
+    assert max(steps["simple"]) < 1e-6
+    assert steps["gru"][0] < 1e-6 < min(steps["gru"][1:])  # the first step has no state to scale

@@ -33,16 +33,17 @@ def _svg(width: int, height: int, description: str, parts: Sequence[str]) -> str
     return "\n".join([head, *parts, "</svg>"])
 
 
-def by_layer(rows: Sequence[Row]) -> str:
+def by_layer(rows: Sequence[Row], narrow: bool) -> str:
     """A line for each row: a dot for its own error, a ring for end to end, and its tolerance."""
-    left, right, top, pitch = 220, _WIDTH - 30, 30, 24
+    width, left, letters = (380, 130, 13) if narrow else (_WIDTH, 220, 26)
+    right, top, pitch = width - 20, 30, 24
     bottom = top + pitch * len(rows)
 
     def x(error: float) -> float:
         return round(left + (right - left) * _share(error), 1)
 
     parts = []
-    for power in range(_LOWEST, _HIGHEST + 1):
+    for power in range(_LOWEST, _HIGHEST + 1, 3 if narrow else 1):
         at = x(10.0**power)
         parts.append(f'<path class="grid" d="M{at} {top - 4}V{bottom}"/>')
         parts.append(f'<text x="{at}" y="16" text-anchor="middle">{_tick(power)}</text>')
@@ -51,7 +52,7 @@ def by_layer(rows: Sequence[Row]) -> str:
         parts += [
             f'<g class="{row.status}">',
             f'<text class="name" x="{left - 16}" y="{y + 4}" text-anchor="end">'
-            f"{_label(row.name, 28)}</text>",
+            f"{_label(row.name, letters)}</text>",
             f'<path class="beyond" d="M{limit} {y - pitch // 2}H{right}v{pitch}H{limit}z"/>',
             f'<path class="limit" d="M{limit} {y - pitch // 2}v{pitch}"/>',
         ]
@@ -62,7 +63,7 @@ def by_layer(rows: Sequence[Row]) -> str:
                     f"<title>{error.relative:.2e}</title></circle>"
                 )
         parts.append("</g>")
-    return _svg(_WIDTH, bottom + 6, "Relative error by layer", parts)
+    return _svg(width, bottom + 6, "Relative error by layer", parts)
 
 
 def by_step(row: Row) -> str:

@@ -23,7 +23,7 @@ h2 { margin: 36px 0 2px; font-size: 18px }
 p { margin: 2px 0; overflow-wrap: anywhere } h2 + p { color: var(--soft); margin-bottom: 12px }
 dl { display: grid; grid-template-columns: max-content 1fr; gap: 2px 18px; margin: 20px 0 }
 dt { color: var(--soft) } dd { margin: 0; overflow-wrap: anywhere }
-.scroll { overflow-x: auto } .scroll > svg { min-width: 720px }
+.scroll { overflow-x: auto } .narrow { display: none }
 .panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(380px, 100%), 1fr)) }
 svg { display: block; width: 100% } text { font-size: 12px; fill: var(--soft) }
 .name { font-size: 13px; fill: var(--ink) } .differs .name { fill: var(--bad); font-weight: 600 }
@@ -36,6 +36,8 @@ th { color: var(--soft); font-weight: 500 }
 td:first-child { overflow-wrap: anywhere; min-width: 7em }
 tr > :nth-child(n+3):not(:last-child) { text-align: right; white-space: nowrap }
 td:last-child { color: var(--tone) } tr.differs { font-weight: 600 }
+@media (max-width: 700px) { .narrow { display: block }
+  .wide, tr > :is(:nth-child(2), :nth-child(3), :nth-child(5), :nth-child(6)) { display: none } }
 """
 
 
@@ -60,9 +62,10 @@ def as_html(result: Result) -> str:
 def _by_layer(rows: list[Row]) -> list[str]:
     return [
         "<h2>Error by layer</h2>",
-        "<p>● The layer alone, on Keras' own input to it. ○ End to end. Errors are relative to "
-        "the largest value, and the shaded area is beyond the tolerance.</p>",
-        f'<div class="scroll">{charts.by_layer(rows)}</div>',
+        "<p>● The layer alone, on Keras' own input to it. ○&nbsp;End to end. Errors are relative "
+        "to the largest value, and the shaded area is beyond the tolerance.</p>",
+        f'<div class="wide">{charts.by_layer(rows, narrow=False)}</div>',
+        f'<div class="narrow">{charts.by_layer(rows, narrow=True)}</div>',
     ]
 
 
@@ -70,11 +73,11 @@ def _by_step(rows: list[Row]) -> list[str]:
     sequences = [row for row in rows if len(row.by_step) > 1]
     worst = sorted(sequences, key=lambda row: max(row.by_step), reverse=True)[:_PANELS]
     if not sequences:
-        return ["<h2>Error by time step</h2><p>No layer of this model returns a sequence.</p>"]
+        return ["<h2>Error by time step</h2><p>No sequence was compared.</p>"]
     chosen = f", for the {_PANELS} with the largest errors" * (len(sequences) > _PANELS)
     return [
         "<h2>Error by time step</h2>",
-        f"<p>The worst error at each step of the layers that return a sequence{chosen}.</p>",
+        f"<p>The worst error at each step of the recurrent layers and other sequences{chosen}.</p>",
         '<div class="panels">',
         *(charts.by_step(row) for row in sequences if row in worst),
         "</div>",

@@ -29,9 +29,10 @@ def serve(channel: Channel) -> None:
         backend_version=sys.modules[backend].__version__,
         python=platform.python_version(),
     )
-    if keras.__version__ < "2.4":
+    # Later versions infer by default, and 2.3 cannot build a recurrent layer after this call.
+    if keras.__version__.startswith(("1.", "2.0.", "2.1.", "2.2.")):
         keras.backend.set_learning_phase(0)
-    stubs = Stubs(keras, channel)
+    stubs = Stubs(keras, channel, job["allowed"]["supplied"])
     run = runner(keras, load(keras, job, Guard(job["allowed"], stubs.add), stubs.custom_objects))
     reply = channel.ask(kind="loaded")
     while True:

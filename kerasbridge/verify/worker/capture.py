@@ -7,6 +7,8 @@ import numpy as np
 
 from .channel import flatten
 
+_CHARTED_ROWS = 5
+
 
 def is_tensor(value: Any) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "shape")
@@ -29,11 +31,23 @@ def _parts(layer: Any) -> list:
     return list(getattr(layer, "operations", None) or merged or layer.layers)
 
 
+def _last_step_cells(layer: Any) -> list:
+    """The recurrent parts of a layer that return one step, and that can be run twice."""
+    both = type(layer).__name__ == "Bidirectional"
+    return [
+        part
+        for part in ([layer.forward_layer, layer.backward_layer] if both else [layer])
+        if type(part).__name__ in ("SimpleRNN", "LSTM", "GRU")
+        and not (part.return_sequences or part.stateful or getattr(part, "time_major", False))
+    ]
+
+
 class Watcher:
     """Notes what each layer returns while the model is called."""
 
     def __init__(self, model: Any) -> None:
         self.calls, self.depth = list(), 0  # type: ignore[var-annotated]  # noqa: C408
+        self.sequences = list()  # type: ignore[var-annotated]  # noqa: C408
         pending, seen = _parts(model), set()
         while pending:
             layer = pending.pop()
@@ -41,6 +55,8 @@ class Watcher:
                 seen.add(id(layer))
                 pending += _parts(layer)
                 if not _parts(layer):
+                    for cell in _last_step_cells(layer):
+                        cell.call = self._with_every_step(cell, cell.call)
                     layer.call = self._watched(layer, layer.call)
 
     def _watched(self, layer: Any, call: Callable) -> Callable:
@@ -51,13 +67,27 @@ class Watcher:
             self.depth -= 1
             # Inside a wrapper, a layer sees other shapes than the model shows.
             if not self.depth:
-                self.calls.append((layer, flatten(result)))
+                self.calls.append((layer, flatten(result), self.sequences))
+                self.sequences = []
             return result
 
         return watched
 
+    def _with_every_step(self, layer: Any, call: Callable) -> Callable:
+        """A second call, which only feeds the chart of error by time step."""
+
+        @functools.wraps(call)
+        def twice(*args: Any, **kwargs: Any) -> Any:
+            result = call(*args, **kwargs)
+            layer.return_sequences = True
+            self.sequences.append(flatten(call(*args, **kwargs))[0][:_CHARTED_ROWS])
+            layer.return_sequences = False
+            return result
+
+        return twice
+
     def watch(self, run: Callable[[], Any]) -> tuple:
-        """The flat outputs of `run`, and each layer with its flat outputs."""
+        """The flat outputs of `run`, and each layer with its flat outputs and its sequences."""
         self.calls = []
         return flatten(run()), self.calls
 
@@ -69,12 +99,16 @@ def runner(keras: Any, model: Any) -> Callable[[list], dict]:
     def results(arrays: list) -> dict:
         outputs, calls = run(arrays)
         # An output is also some layer's, and is sent once.
-        known = {id(y): _array(y) for _, values in calls for y in values}
+        known = {id(y): _array(y) for _, values, _ in calls for y in values}
         return {
             "outputs": [known[id(y)] if id(y) in known else _array(y) for y in outputs],
             "calls": [
-                dict(_describe(layer, values), outputs=[known[id(y)] for y in values])
-                for layer, values in calls
+                dict(
+                    _describe(layer, values),
+                    outputs=[known[id(y)] for y in values],
+                    sequences=[_array(y) for y in sequences],
+                )
+                for layer, values, sequences in calls
             ],
         }
 
@@ -132,14 +166,14 @@ def _compiled(keras: Any, model: Any, watcher: Watcher) -> Callable:
     known = {id(update) for update in earlier}
     updates = [update for update in model.state_updates if id(update) not in known]
     # A tensor cannot be both fed and fetched.
-    wanted = {id(y): y for y in outputs + [y for _, values in calls for y in values]}
+    wanted = {id(y): y for y in outputs + flatten([call[1:] for call in calls])}
     fetched = [y for key, y in wanted.items() if key not in map(id, inputs)]
     function = keras.backend.function(inputs, fetched, updates=updates)
 
     def run(arrays: list) -> tuple:
         arrays = [x.astype(dtype_name(tensor)) for x, tensor in zip(arrays, inputs)]
         values = dict(zip(map(id, inputs + fetched), arrays + list(function(list(arrays)))))
-        layers = [(layer, [values[id(y)] for y in ys]) for layer, ys in calls]
+        layers = [[c[0]] + [[values[id(y)] for y in ys] for ys in c[1:]] for c in calls]
         return [values[id(y)] for y in outputs], layers
 
     return run

@@ -94,6 +94,8 @@ class Guard:
                 return self._activation(str(key), True)
         self._require("activations", name)
         self._check_origin(entry, name, "function")
+        if str(entry.get("module")).startswith("tensorflow.python.ops."):
+            return self._activation("{}.{}".format(entry["module"], name), True)
         return entry
 
     def _activation(self, key: str, modern: bool) -> Any:

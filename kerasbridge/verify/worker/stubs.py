@@ -1,5 +1,6 @@
 """Stand-ins for Lambda and custom layers. They ask the parent to call the user's function."""
 
+import importlib
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,25 @@ _TRIAL_SIZES = ((2, 24), (3, 48))
 
 
 class Stubs:
-    def __init__(self, keras: Any, channel: Channel) -> None:
-        self.keras, self.channel = keras, channel
+    def __init__(self, keras: Any, channel: Channel, supplied: list) -> None:
+        self.keras, self.channel, self.supplied = keras, channel, supplied
         self.custom_objects = dict()  # type: ignore[var-annotated]  # noqa: C408
 
     def add(self, key: str, entry: Any) -> str:
         """Register the stand-in for a layer's entry or, with None, for an activation."""
         name = "supplied_{}".format(len(self.custom_objects))
-        function = _Remote(self.channel, key, entry)
-        if entry is None:
+        if key not in self.supplied:
+            # One of TensorFlow's activations, such as tf.nn.relu, which Keras 3 cannot look up.
+            module, _, attribute = key.rpartition(".")
+            self.custom_objects[name] = getattr(importlib.import_module(module), attribute)
+        elif entry is None:
+            function = _Remote(self.channel, key, entry)
             self.custom_objects[name] = lambda x: function.apply([x], {})[0]
         else:
             # Keras files its weights under the name of a layer's class.
             kind = str(entry["class_name"]).rpartition(">")[2]
-            self.custom_objects[name] = type(kind, (_layer_class(self.keras, function),), {})
+            base = _layer_class(self.keras, _Remote(self.channel, key, entry))
+            self.custom_objects[name] = type(kind, (base,), {})
         # Some loaders have copied `custom_objects` by the time that they parse the file.
         getattr(self.keras.utils, "get_custom_objects", dict)().update(self.custom_objects)
         return name
