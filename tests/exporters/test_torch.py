@@ -29,7 +29,7 @@ from reference_engine import (
 from reference_engine.graph import Input
 from reference_engine.ops import elementwise
 from reference_engine.shapes import BATCH, STEPS, free
-from tests.cases import assert_matches
+from tests.cases import assert_matches, flat, live
 from tests.corpus import FIXTURES
 from tests.exporters.torch_runs import assert_like_engine, exported, run, torch
 
@@ -187,6 +187,23 @@ def test_inputs_come_as_in_keras(tmp_path):
         assert_matches(module(given), [a - b])
     with pytest.raises(ValueError, match="'b' needs shape"):
         module(a, b[0])
+
+
+@pytest.mark.tensorflow
+def test_dropout_returns_for_training_and_keys_for_outputs(tmp_path):
+    keras = live("keras3").module
+    layers, x = keras.layers, keras.Input((5, 3))
+    y = layers.Conv1D(4, 1)(layers.Rescaling(2.0)(layers.Dropout(0.25)(x)))
+    y = layers.Dense(4)(layers.SpatialDropout1D(0.5)(y))
+    model = keras.Model(x, {'b"\n': y + layers.Dropout(0.75)(y), "a": layers.Dense(1)(y)})
+    module, x = exported(kerasbridge.from_keras(model), tmp_path), normal(2, 5, 3)
+    dropouts = [(type(it), it.p) for it in module.children() if hasattr(it, "p")]
+    assert dropouts == [(nn.Dropout, 0.25), (nn.Dropout1d, 0.5)]
+    assert len(list(module.parameters())) == len(model.trainable_weights)
+    with torch.no_grad():
+        assert module(x).keys() == model(x).keys()
+        assert_matches(module(x), flat(model(x)))
+        assert not torch.equal(module(x)["a"], module.train()(x)["a"])
 
 
 def test_names_stay_text(tmp_path):

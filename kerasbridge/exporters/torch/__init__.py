@@ -9,7 +9,13 @@ from safetensors.numpy import save_file
 from kerasbridge.exporters import decompositions
 from kerasbridge.exporters.refusal import Refusals
 from kerasbridge.exporters.rewrites import first_of, pruned, rewritten
-from kerasbridge.exporters.torch import layers, recurrent, tensors, windows  # noqa: F401 - emitters
+from kerasbridge.exporters.torch import (  # noqa: F401 - importing a family registers it
+    dropout,
+    layers,
+    recurrent,
+    tensors,
+    windows,
+)
 from kerasbridge.exporters.torch.model_file import bind_inputs, model_py
 from kerasbridge.exporters.torch.program import EMITTERS, Program
 from reference_engine.graph import Graph
@@ -27,10 +33,14 @@ def write(graph: Graph, path: Path) -> None:
     _refuse_wide_windows(graph)
     program = Program(rewritten(graph, first_of(*_RULES)))
     recurrent.pair_directions(program)
-    parameters = bind_inputs(program)
+    parameters, dropouts = bind_inputs(program), dropout.by_value(program.graph)
+    for spec in program.graph.inputs:
+        dropout.apply(program, spec.name, dropouts[spec.name])
     for node in program.graph.nodes:
         program.layer = node.layer
         EMITTERS[type(node.op)](program, node, node.op)
+        for name in node.outputs:
+            dropout.apply(program, name, dropouts[name])
     (path / "model.py").write_text(model_py(program, parameters), encoding="ascii", newline="\n")
     # safetensors would store a transposed view scrambled.
     arrays = {key: np.asarray(array, order="C") for key, array in program.weights.items()}

@@ -8,6 +8,7 @@ from kerasbridge.exporters.torch.body import wrapped
 from kerasbridge.exporters.torch.naming import quoted
 from kerasbridge.exporters.torch.program import DTYPE, Program, Value
 from reference_engine import Model, ops
+from reference_engine.graph import Graph
 
 _HEADER = '''\
 """A Keras model in PyTorch, written by kerasbridge. It needs only torch and safetensors.
@@ -46,6 +47,8 @@ def model_py(program: Program, variables: list[str]) -> str:
     load = _LOAD.format(cast=".double()" if graph.dtype == "float64" else "")
     model = _model_class(program, variables)
     constants += [_INPUTS_COMMENT, "INPUTS = {", *_input_lines(program), "}"]
+    if keys := _output_keys(graph):
+        constants.append(f"OUTPUTS = [{', '.join(map(quoted, keys))}]")
     own = ["\n".join(constants), model, load.rstrip()]
     imports, helpers = library.needed_by("\n".join(own))
     # The model comes first for its readers, unless it needs a base class.
@@ -57,14 +60,17 @@ def model_py(program: Program, variables: list[str]) -> str:
 def _model_class(program: Program, variables: list[str]) -> str:
     graph = program.graph
     outputs = [program.read(name) for name in graph.outputs]
-    lines = program.body.lines(f"[{', '.join(outputs)}]" if outputs[1:] else outputs[0])
+    keys, rows = _output_keys(graph), Model(graph, "numpy").stateful_batch
+    returned = "dict(zip(OUTPUTS, {}))" if keys else "{}"
+    result = f"[{', '.join(outputs)}]" if outputs[1:] or keys else outputs[0]
+    lines = program.body.lines(result if rows else returned.format(result))
     lines = [line.replace(f"to({DTYPE})", f"to({program.dtype})") for line in lines]
     accept = "accept(self, inputs, INPUTS)"
     targets = ", ".join(variables) if variables[1:] else f"({variables[0]},)"
     declarations = [wrapped(*declaration) for declaration in program.declarations]
     methods = {"__init__(self) -> None": ["super().__init__()", *declarations]}
-    if rows := Model(graph, "numpy").stateful_batch:
-        batches = f"return in_batches(self.forward_batch, {rows}, inputs)"
+    if rows:
+        batches = "return " + returned.format(f"in_batches(self.forward_batch, {rows}, inputs)")
         methods["forward(self, *inputs)"] = [f"inputs = {accept}", batches]
         methods[f"forward_batch(self, {', '.join(variables)})"] = lines
     else:
@@ -73,6 +79,14 @@ def _model_class(program: Program, variables: list[str]) -> str:
     texts = [f"def {head}:\n" + indent("\n".join(body), "    ") for head, body in methods.items()]
     base = "Stateful" if stateful else "nn.Module"
     return f"class Model({base}):\n" + indent("\n\n".join(texts), "    ")
+
+
+def _output_keys(graph: Graph) -> list[str]:
+    """For a model that returns a dictionary."""
+    keys = graph.metadata.get("output_keys")
+    return (
+        list(map(str, keys)) if isinstance(keys, list) and len(keys) == len(graph.outputs) else []
+    )
 
 
 def _input_lines(program: Program) -> Iterator[str]:

@@ -49,7 +49,9 @@ def unless(value: Any, default: Any) -> Any:
 class Program:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.body = Body(identifiers({*library.names(), *BUILTINS, "self", "inputs", "INPUTS"}))
+        self.body = Body(
+            identifiers({*library.names(), *BUILTINS, "self", "inputs", "INPUTS", "OUTPUTS"})
+        )
         self.declarations: list[tuple[str, str]] = []  # each with its comment
         self.weights: dict[str, np.ndarray] = {}
         self.values: dict[str, Value] = {}
@@ -57,6 +59,7 @@ class Program:
         self.twins: dict[str, Node] = {}  # see `recurrent.pair_directions`
         self.joined: dict[tuple[str | None, ...], str] = {}  # by its parts, what torch gave whole
         self.layer = ""
+        self.has_parameters = False
         self._attribute_names = identifiers(MODULE_ATTRIBUTES)
         self._attributes: dict[tuple[str, str], str] = {}
 
@@ -85,7 +88,9 @@ class Program:
             attribute = self._attributes[name, line] = self._attribute_names.claim(name)
             comment = f"  # {quoted(name):.200}" if attribute != name.replace("/", "_") else ""
             self.declarations.append((line.format(attribute), comment))
-            self.weights |= {f"{attribute}.{key}".rstrip("."): a for key, a in weights().items()}
+            own = {f"{attribute}.{key}".rstrip("."): array for key, array in weights().items()}
+            self.weights |= own
+            self.has_parameters |= bool(own) and "register_buffer" not in line
         return f"self.{attribute}"
 
     @property
@@ -93,10 +98,6 @@ class Program:
         """The floating-point type, read from a weight so that it follows `model.double()`."""
         floats = (key for key, array in self.weights.items() if array.dtype.kind == "f")
         return next((f"self.{key}.dtype" for key in floats), f"torch.{self.graph.dtype}")
-
-    @property
-    def has_parameters(self) -> bool:
-        return any(not line.startswith("self.register_buffer") for line, _ in self.declarations)
 
     # Values
 

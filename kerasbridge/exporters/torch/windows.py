@@ -40,7 +40,7 @@ def flat_widths(pads: Any) -> tuple[int, ...]:
     return tuple(int(width) for pair in reversed(pads) for width in pair)
 
 
-def _channels_first(rank: int) -> Order:
+def channels_first(rank: int) -> Order:
     return (0, rank - 1, *range(1, rank - 1))
 
 
@@ -91,7 +91,7 @@ def framewise(window: Window, channels: int, filters: int, bias: bool) -> str:
 
 def _operand(program: Program, node: Node) -> tuple[str, Order, Shape]:
     shape = program.graph.types[str(node.inputs[0])].shape
-    order = _channels_first(len(shape))
+    order = channels_first(len(shape))
     return program.read(node.inputs[0], order), order, shape[1:-1]
 
 
