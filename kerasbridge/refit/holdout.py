@@ -58,8 +58,8 @@ def split_batches(rows: int, batch: int) -> tuple[Array, Array]:
 def _running_fingerprints(x: Array) -> Array:
     """For each row, a fingerprint of its first 0, 1, 2, ... steps."""
     x = np.ascontiguousarray(x).reshape(len(x), x.shape[1] if x.ndim > 1 else 1, -1)
-    words = x.view(f"u{min(x.itemsize, 4)}")
-    factors = np.random.default_rng(0).integers(1 << 64, size=words.shape[2], dtype=np.uint64) | 1
+    words: Array = x.view(f"u{min(x.itemsize, 4)}")
+    factors: Array = np.random.PCG64(0).random_raw(words.shape[2]) | 1
     steps = np.einsum("rsw,w->rs", words, factors, dtype=np.uint64)
     steps *= _BASE ** np.arange(x.shape[1], dtype=np.uint64)
     return np.pad(steps.cumsum(axis=1), ((0, 0), (1, 0)))

@@ -19,7 +19,8 @@ def with_solved_candidates(original: Graph, strict: Graph, inputs: list[Array]) 
     solved = {}
     for node in original.nodes:
         if isinstance(op := node.op, GRU) and op.reset_after and node.outputs[0] in values:
-            x, mask, *initial = [*operands(node, values), None][: max(2, len(node.inputs))]
+            x, *rest = operands(node, values)
+            mask, initial = rest[0] if rest else None, rest[1:]
             tape = ResetAfterTape(op, x, mask, initial or op.zero_state(x.shape))
             solved[node.name] = _solved(strict.ops[node.name], tape)
     return strict.with_ops(solved)

@@ -19,7 +19,7 @@ from reference_engine.training.optimizers import Optimizer
 from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 
 # Multiplications in one step of a layer, from which the compiled product and BLAS' threads help.
-_COMPILED_PRODUCT, _THREADED_PRODUCT = 1 << 19, 1 << 22
+_COMPILED_PRODUCT, _THREADED_PRODUCT = 1 << 19, 1 << 25
 
 
 class ProgressBar:
