@@ -141,14 +141,15 @@ def _conclusion(result: Result) -> tuple[Verdict, list[str]]:
         return "approximate", [f"The outputs of this refit are within {worst:.1e} of Keras'."]
     statuses = [row.status for row in result.layers]
     matching = statuses.count("ok") + statuses.count("barely tested")
-    layers = f"{matching} of {len(statuses)} layers and " * bool(statuses)
-    lines = [f"{layers}every output match Keras; outputs are within {worst:.1e}."]
+    layers = f"{matching} of {len(statuses)} layers and every output match"
+    subject = layers if statuses else "Every output matches"
+    lines = [f"{subject} Keras; outputs are within {worst:.1e}."]
     if supplied := statuses.count("supplied, not verified"):
         lines.append(f"{supplied} supplied, not verified: both sides ran your own function.")
     if weak := [row for row in result.rows if row.status == "barely tested"]:
         more = f", and {len(weak) - 1} more" * bool(weak[1:])
         lines.append(f"Barely tested on these inputs: {_called(weak[0])}{more}.")
-    return "verified", [line[0].upper() + line[1:] for line in lines]
+    return "verified", lines
 
 
 def _difference(result: Result, first: Row) -> list[str]:
