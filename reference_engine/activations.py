@@ -65,10 +65,14 @@ def log_softmax(x: Array, axis: int | tuple[int, ...] = -1) -> Array:
 
 def sparsemax(x: Array) -> Array:
     # Each element proposes the threshold for a support of itself and all larger elements.
-    others = np.expand_dims(x, -2)
-    support = (others >= np.expand_dims(x, -1)).astype(x.dtype)
-    proposals = (np.sum(support * others, axis=-1) - 1) / np.sum(support, axis=-1)
-    return np.maximum(x - np.max(proposals, axis=-1, keepdims=True), 0)
+    if isinstance(x, np.ndarray):
+        totals = np.cumsum(np.sort(x)[..., ::-1], axis=-1)
+        counts = np.arange(1, x.shape[-1] + 1, dtype=x.dtype)
+    else:  # a trace cannot sort, so it compares all pairs
+        others = np.expand_dims(x, -2)
+        support = (others >= np.expand_dims(x, -1)).astype(x.dtype)
+        totals, counts = np.sum(support * others, axis=-1), np.sum(support, axis=-1)
+    return np.maximum(x - np.max((totals - 1) / counts, axis=-1, keepdims=True), 0)
 
 
 def sparse_plus(x: Array) -> Array:

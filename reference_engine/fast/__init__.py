@@ -13,11 +13,12 @@ from reference_engine.activations import LINEAR
 from reference_engine.fast.conv_lstm import conv_lstm_kernel
 from reference_engine.fast.feedforward import feedforward_kernel
 from reference_engine.fast.recurrent import recurrent_kernel
-from reference_engine.fast.rowwise import batch_norm_kernel, compiled_activation
+from reference_engine.fast.rowwise import attention_kernel, batch_norm_kernel, compiled_activation
 from reference_engine.fast.vector import ACTIVATIONS
 from reference_engine.ops import (
     OPS,
     Activate,
+    Attention,
     BatchNorm,
     Conv,
     ConvLSTM,
@@ -46,6 +47,8 @@ def kernel_for(op: Op) -> Callable[..., tuple[Array, ...]] | None:
             return feedforward_kernel(op)
         case Pool() if op.function == "max" or op.padding == ((0, 0),) * len(op.size):
             return feedforward_kernel(op)
+        case Attention():
+            return attention_kernel(op)
         case BatchNorm():
             return batch_norm_kernel(op)
         case Activate() if function := compiled_activation(op.activation):

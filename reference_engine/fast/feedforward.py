@@ -2,21 +2,21 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ascontiguousarray, empty
 
 from reference_engine import threads
-from reference_engine.activations import LINEAR
+from reference_engine.activations import LINEAR, Activation
 from reference_engine.fast import compiler
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import multiply, pack
-from reference_engine.fast.rowwise import activate, compiled_activation
+from reference_engine.fast.rowwise import activation_routine, compiled_activation
 from reference_engine.fast.slide import BLOCK, Slide, memory_size, per_channel, slide
 from reference_engine.fast.target import LANES, vectors
 from reference_engine.fast.team import Team, runner, useful_threads
-from reference_engine.fast.vector import ACTIVATIONS
 from reference_engine.memo import remember
 from reference_engine.ops import Conv, Dense, Pool
 from reference_engine.ops.windows import Window
@@ -27,36 +27,41 @@ _TASK_FILTERS = 16 * LANES  # so that a block of sums stays in the cache
 _TASKS_A_THREAD = 16  # enough to even out a helper's late start
 
 
-def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
-    activation = getattr(op, "activation", LINEAR)
-    window = None if isinstance(op, Dense) else op.window
-    fill = -np.inf if _is_maximum(op) else 0
-    afterwards = activation.name not in ACTIVATIONS and (
-        compiled_activation(activation) or np.errstate(all="ignore")(activation.function)
-    )
+class Prepared(NamedTuple):
+    """All that a call on inputs of one shape needs."""
 
+    compute: Callable[[Array, Array], Any]  # from the padded input into the output
+    y_shape: tuple[int, ...]
+    pad: Callable[[Array], Array] | None = None
+    activate: Callable[[Array], Array] | None = None  # unless `compute` has done so
+
+
+def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
     def run(x: Array) -> tuple[Array, ...]:
         weights: Any = op.weights
         key = x.shape, threads.limit
-        compute, shape = weights.cache.get(key) or _prepare(op, weights, *key)
-        x, y = ascontiguousarray(window.pad(x, fill) if window else x, FLOAT), empty(shape, FLOAT)
-        compute(x, y)
-        return (afterwards(y) if afterwards else y,)
+        compute, shape, pad, activate = weights.cache.get(key) or prepare(op, weights, *key)
+        y = empty(shape, FLOAT)
+        compute(ascontiguousarray(pad(x) if pad else x, FLOAT), y)
+        return (activate(y) if activate else y,)
 
     return run
 
 
-def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
-    """All that a call on inputs of this shape needs: a runner, and the output's shape."""
+def prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -> Prepared:
     y_shape: Any = op.infer(TensorType(shape))[0].shape
     rows, filters = math.prod(y_shape[:-1]), y_shape[-1]
     if not rows * filters:
-        return lambda x, y: None, y_shape
+        return Prepared(lambda x, y: None, y_shape)
     apart = isinstance(op, Pool) or (isinstance(op, Conv) and op.groups > 1)
+    pad = None
     if isinstance(op, Dense):
         starts, columns, sample_size = np.zeros(1), np.arange(op.input_dim), op.input_dim
     else:
         starts, columns, sample_size = _offsets(op.window, shape, 1 if apart else shape[-1])
+        if sample_size > math.prod(shape[1:]):
+            window = op.window._replace(padding=op.window.pads(shape[1:-1]))
+            pad = partial(window.pad, fill=-np.inf if _is_maximum(op) else 0)
     packed = weights.cache.get("packed")
     if packed is None or isinstance(op, Pool):
         packed = remember(weights.cache, "packed", _pack(op, weights, filters))
@@ -68,12 +73,12 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
     if not apart and rows <= BLOCK:
         task_filters = min(task_filters, math.ceil(padded / LANES / count) * LANES)
     tasks = math.ceil(rows / task_rows) * math.ceil(filters / task_filters)
-    activation = getattr(op, "activation", LINEAR)
+    finish, activate = _finish(getattr(op, "activation", LINEAR), task_filters >= filters)
     combine = (per_channel, _is_maximum(op)) if apart else (multiply,)
     job = Slide(
         team=Team(min(count, tasks), 1, tasks),
         combine=compiler.routine(*combine),
-        finish=compiler.routine(activate, activation if activation.name in ACTIVATIONS else LINEAR),
+        finish=finish,
         counting=np.arange(BLOCK, dtype=np.int64),
         rows=rows,
         positions=len(starts),
@@ -87,7 +92,16 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
         task_filters=task_filters,
     )
     compute = runner(compiler.kernel(slide), job, memory_size(job))
-    return remember(weights.cache, (shape, limit), (compute, y_shape))
+    return remember(weights.cache, (shape, limit), Prepared(compute, y_shape, pad, activate))
+
+
+def _finish(activation: Activation, whole_rows: bool) -> tuple[int | None, Any]:
+    """The routine for a task's sums, and any function that must follow on the whole output."""
+    routine = activation_routine(activation)
+    if routine and (activation.elementwise or whole_rows):
+        return routine, None
+    afterwards = compiled_activation(activation) or np.errstate(all="ignore")(activation.function)
+    return activation_routine(LINEAR), afterwards
 
 
 def _is_maximum(op: Feedforward) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from reference_engine import threads
-from reference_engine.fast.feedforward import _prepare
+from reference_engine.fast.feedforward import prepare
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.target import LANES, vectors
 from reference_engine.memo import remember
@@ -43,6 +43,6 @@ class Matmul:
         """The runner, and its kernel's memory as (strips, depth, lanes)."""
         zeros = {"kernel": np.zeros((depth, width), FLOAT), "bias": np.zeros((1, width), FLOAT)}
         op: Any = Dense(depth, width, weights=zeros)
-        compute = _prepare(op, op.weights, (rows, depth), threads.limit)[0]
+        compute = prepare(op, op.weights, (rows, depth), threads.limit)[0]
         strips = op.weights.cache["packed"].reshape(vectors(width), -1, LANES)[:, 1 : depth + 1]
         return remember(self._plans, (rows, depth, width), (compute, strips))

@@ -1,7 +1,7 @@
-"""Activations and batch normalisation: one sweep over the rows, where NumPy makes several."""
+"""Activations, attention's softmax and batch normalisation: each a single sweep over the rows."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy import ascontiguousarray, empty
@@ -12,7 +12,7 @@ from reference_engine.fast.emit import Variable, each, pieces
 from reference_engine.fast.native import FLOAT, Floats, Int, call
 from reference_engine.fast.target import LANES
 from reference_engine.fast.vector import ACTIVATIONS
-from reference_engine.ops import BatchNorm
+from reference_engine.ops import Attention, BatchNorm
 from reference_engine.shapes import Array
 
 
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     other: Floats  # a second operand, for the routines that have one
 
 
-def activate(r: Rows, activation: Activation) -> None:
+def _activate(r: Rows, activation: Activation) -> None:
     with each(r.height) as row, pieces(r.width, LANES) as (column, count):
         value = activation.function((r.x + row * r.x_pitch + column).load_first(count))
         (r.y + row * r.y_pitch + column).store_first(count, value)
@@ -74,14 +74,28 @@ def _sweeper(routine: int) -> Callable[..., Array]:
     return run
 
 
-def compiled_activation(activation: Activation) -> Callable[[Array], Array] | None:
+def activation_routine(activation: Activation) -> int | None:
     if activation.name in ACTIVATIONS:
-        flat = _sweeper(compiler.routine(activate, activation))
-        return lambda x: flat(x, x.size)
-    if activation.name == "softmax":
-        by_rows = _sweeper(compiler.routine(_softmax))
-        return lambda x: by_rows(x, x.shape[-1])
-    return None
+        return compiler.routine(_activate, activation)
+    return compiler.routine(_softmax) if activation.name == "softmax" else None
+
+
+def compiled_activation(activation: Activation) -> Callable[[Array], Array] | None:
+    if not (routine := activation_routine(activation)):
+        return None
+    run, flat = _sweeper(routine), activation.elementwise
+    return lambda x: run(x, x.size if flat else x.shape[-1])
+
+
+def attention_kernel(op: Attention) -> Callable[..., tuple[Array, ...]]:
+    compiled: Any = compiled_activation(Activation("softmax"))
+
+    @np.errstate(all="ignore")
+    def run(*inputs: Any) -> tuple[Array, ...]:
+        y, weights = op.run(*inputs, softmax=compiled)
+        return ascontiguousarray(y, FLOAT), weights
+
+    return run
 
 
 def batch_norm_kernel(op: BatchNorm) -> Callable[[Array], tuple[Array]]:

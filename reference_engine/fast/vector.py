@@ -63,16 +63,17 @@ class Vector(np.lib.mixins.NDArrayOperatorsMixin):
     def _negative(self) -> "Vector":
         return Vector(self.builder, self.builder.fneg(self.value))
 
+    def _intrinsic(self, name: str, *operands: "Vector") -> "Vector":
+        values = (operand.value for operand in operands)
+        return Vector(self.builder, call_llvm(self.builder, f"{name}.v{LANES}f32", FLOATS, *values))
+
     def _absolute(self) -> "Vector":
-        return Vector(
-            self.builder, call_llvm(self.builder, f"fabs.v{LANES}f32", FLOATS, self.value)
-        )
+        return self._intrinsic("fabs", self)
 
     def _sign(self) -> "Vector":
-        builder, zero, one = self.builder, FLOATS(None), self.filled(self.builder, 1).value
-        unit = call_llvm(builder, f"copysign.v{LANES}f32", FLOATS, one, self.value)
-        signed = builder.fcmp_ordered("!=", self.value, zero)  # neither zero nor NaN
-        return Vector(builder, builder.select(signed, unit, self.value))
+        unit = self._intrinsic("copysign", self.filled(self.builder, 1), self)
+        signed = self.builder.fcmp_ordered("!=", self.value, FLOATS(None))  # neither zero nor NaN
+        return Vector(self.builder, self.builder.select(signed, unit.value, self.value))
 
     def _exp(self) -> "Vector":
         half_power, rest = _split_exp(self)

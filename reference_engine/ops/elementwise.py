@@ -52,6 +52,9 @@ class Math(Op):
         return [TensorType(shape, "bool" if self.function in PREDICATES else kind)]
 
     def run(self, *operands: Array) -> tuple[Array]:
+        if self.function == "power" and operands[1].shape == () and operands[1] == 3:
+            # As in a spelled-out GELU. `power` is a hundred times slower on negative bases.
+            return (np.square(operands[0]) * operands[0],)
         return (FUNCTIONS[self.function](*operands),)
 
 

@@ -2,7 +2,9 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -90,12 +92,14 @@ class Embedding(Layer):
 
     def run(self, ids: Array) -> tuple[Array]:
         table = self.weights["embeddings"]
-        if ids.size and not -1 < ids.min() <= ids.max() < self.input_dim:
-            first = tuple(np.argwhere(~((ids > -1) & (ids < self.input_dim)))[0])
-            raise InputError(
-                f"token id {ids[first]:.10g} is outside 0 to {self.input_dim - 1}, "
-                f"the rows of an embedding table of shape {table.shape}"
-            )
+        # The arg forms are several times quicker than `min` and `max`, and also find NaN.
+        for extreme in (ids.item(ids.argmax()), ids.item(ids.argmin())) if ids.size else ():
+            if not -1 < extreme < self.input_dim:
+                first = tuple(np.argwhere(~((ids > -1) & (ids < self.input_dim)))[0])
+                raise InputError(
+                    f"token id {ids[first]:.10g} is outside 0 to {self.input_dim - 1}, "
+                    f"the rows of an embedding table of shape {table.shape}"
+                )
         return (table.take(ids.astype(np.intp, copy=False), axis=0),)
 
     def record(self, ids: Array) -> tuple[tuple[Array], Pullback]:
@@ -145,27 +149,31 @@ class Einsum(Op):
     def mixes(self, a: TensorType, b: TensorType) -> Shape:
         return tuple(d for letter, d in self._sizes(a, b).items() if letter not in self.terms[2])
 
-    def run(self, a: Array, b: Array) -> tuple[Array]:
-        # As one batched matrix product; np.einsum would not reach BLAS for most equations.
+    @cached_property
+    def _layout(self) -> tuple[list[int], list[int], list[int], int, int]:
+        """The three terms' transpositions, and where the left one's rows start and end."""
         left, right, result = self.terms
         shared = [c for c in result if c in left and c in right]
         rows = [c for c in left if c not in right]
         columns = [c for c in right if c not in left]
         summed = [c for c in left if c not in result]
-        a, a_sizes = _as_matrices(a, left, shared, rows, summed)
-        b, b_sizes = _as_matrices(b, right, shared, summed, columns)
-        y = a @ b
-        y = y.reshape([*y.shape[:-2], *(a_sizes[c] for c in rows), *(b_sizes[c] for c in columns)])
-        return (y.transpose([(shared + rows + columns).index(c) for c in result]),)
+        return (
+            [left.index(c) for c in shared + rows + summed],
+            [right.index(c) for c in shared + summed + columns],
+            [(shared + rows + columns).index(c) for c in result],
+            len(shared),
+            len(shared + rows),
+        )
 
-
-def _as_matrices(
-    x: Array, term: str, stack: list[str], rows: list[str], columns: list[str]
-) -> tuple[Array, dict[str, int]]:
-    sizes = dict(zip(term, x.shape, strict=True))
-    matrix = [math.prod(sizes[c] for c in group) for group in (rows, columns)]
-    x = x.transpose([term.index(c) for c in stack + rows + columns])
-    return x.reshape([sizes[c] for c in stack] + matrix), sizes
+    def run(self, a: Array, b: Array) -> tuple[Array]:
+        # As one batched matrix product; np.einsum would not reach BLAS for most equations.
+        left, right, result, start, end = self._layout
+        a, b = a.transpose(left), b.transpose(right)
+        rows, columns = a.shape[start:end], b.shape[start + a.ndim - end :]
+        depth = math.prod(a.shape[end:])
+        a = a.reshape(*a.shape[:start], math.prod(rows), depth)
+        y = a @ b.reshape(*b.shape[:start], depth, math.prod(columns))
+        return (y.reshape(y.shape[:start] + rows + columns).transpose(result),)
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,7 +205,13 @@ class Attention(Op):
         return key.shape[2:] + (query.shape[2:] if self.causal else ())
 
     def run(
-        self, query: Array, key: Array, value: Array, mask: Array | None = None, past: int = 0
+        self,
+        query: Array,
+        key: Array,
+        value: Array,
+        mask: Array | None = None,
+        past: int = 0,
+        softmax: Callable[[Array], Array] = softmax,
     ) -> tuple[Array, Array]:
         """`past` counts the keys that precede the first query, when streaming."""
         scores = query @ key.swapaxes(2, 3)

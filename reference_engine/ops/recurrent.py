@@ -167,7 +167,7 @@ class Recurrent(Layer):
         if self.masked_output == "previous":
             shown = np.logical_or.accumulate(shown, axis=1)
         # A streamed chunk may arrive here with no steps.
-        return shown[:, order] if self.return_sequences else shown[:, -1:].any(axis=1)
+        return shown[:, order] if self.return_sequences else np.logical_or.reduce(shown[:, -1:], 1)
 
     @staticmethod
     def blank(y: Array, shown: Array) -> Array:

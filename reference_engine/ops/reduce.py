@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.layout import has_short_rows
 from reference_engine.ops.base import Op
 from reference_engine.shapes import Array, Kind, Shape, TensorType
 
@@ -34,6 +35,9 @@ class Reduce(Op):
 
     def run(self, x: Array) -> tuple[Array]:
         axis = self.axes[0] if len(self.axes) == 1 else self.axes
+        if axis == x.ndim - 1 and has_short_rows(x):
+            y = getattr(np.moveaxis(x, -1, 0).copy(), self.function)(axis=0)
+            return (y[..., None] if self.keepdims else y,)
         return (getattr(x, self.function)(axis=axis, keepdims=self.keepdims),)
 
 

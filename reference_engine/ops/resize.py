@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -85,7 +86,8 @@ class Resize(AlongAxis):
 
         `single` rounds to float32: TensorFlow's rounding decides which sample is nearest.
         """
-        samples, shift = samples[:, None], 0.5 * self.half_pixel
+        samples = samples[:, None] if samples.ndim == 1 else samples  # or a column for each target
+        shift = 0.5 * self.half_pixel
         scale = single(length / count)
         centres = single((targets + shift) * scale)
         if self.method == "nearest":
@@ -102,5 +104,27 @@ class Resize(AlongAxis):
         return weights / weights.sum(axis=0)
 
     def run(self, x: Array) -> tuple[Array]:
-        resized = np.tensordot(x, self.matrix(x.shape[self.axis]), (self.axis, 0))
-        return (np.moveaxis(resized, -1, self.axis),)
+        samples, weights = _taps(self, x.shape[self.axis])
+        y = x.take(samples[0], self.axis)
+        if len(samples) > 1:  # a single weight is 1
+            weights = np.expand_dims(weights, tuple(range(2, x.ndim + 1 - self.axis)))
+            y *= weights[0]
+            for places, shares in zip(samples[1:], weights[1:], strict=True):
+                y += x.take(places, self.axis) * shares
+        return (y,)
+
+
+@lru_cache(maxsize=64)
+def _taps(op: Resize, length: int) -> tuple[Array, Array]:
+    """The samples that count for each new position, and their weights, as (taps, new length).
+
+    A product with the whole matrix would take quadratic time, and spread one NaN along the axis.
+    """
+    count = length * op.size if op.relative else op.size
+    targets, reach = np.arange(count), 6 * (length // count + 2)  # beyond the widest kernel
+    width = min(2 * reach + 1, length)
+    first = np.clip(targets * length // count - reach, 0, length - width)
+    weights = op.mixing(first + np.arange(width)[:, None], targets, length, count, np.float32)
+    order = np.argsort(weights == 0, axis=0, kind="stable")[: np.count_nonzero(weights, 0).max()]
+    weights = np.take_along_axis(weights, order, 0)
+    return first + np.where(weights == 0, order[0], order), weights.astype(op.dtype)

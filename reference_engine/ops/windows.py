@@ -95,7 +95,7 @@ class Window(NamedTuple):
 def convolve(x: Array, kernel: Array, window: Window) -> Array:
     """Correlate with a (*size, channels / groups, filters) kernel."""
     channels, (depth, filters) = x.shape[-1], kernel.shape[-2:]
-    if depth == 1 < channels:
+    if depth == 1 and channels > 4:  # with fewer, one at a time is quicker
         x = x if filters == channels else np.repeat(x, filters // channels, axis=-1)
         places = "klmno"[: len(window.size)]
         return np.einsum(f"...{places}c,{places}c->...c", window.view(x), kernel[..., 0, :])

@@ -7,7 +7,7 @@ import numpy as np
 from reference_engine import GRU, LSTM, Dense, Model, SimpleRNN
 from reference_engine.backends import compiled_kernels
 from reference_engine.graph import Graph, Input, Node
-from reference_engine.ops import Activate, BatchNorm, Conv, ConvLSTM, Pool, Recurrent
+from reference_engine.ops import Activate, Attention, BatchNorm, Conv, ConvLSTM, Pool, Recurrent
 from reference_engine.shapes import BATCH
 
 CELLS = {
@@ -78,6 +78,9 @@ def random_feedforward(rng):
 
 def random_rowwise(rng):
     x = rng.standard_normal((rng.integers(4), *rng.integers(1, 70, rng.integers(1, 3))), np.float32)
+    if rng.random() < 0.2:
+        shape = (3, len(x), 2, _size(rng, 40), 5)
+        return Attention(_coin(rng)), list(rng.standard_normal(shape, np.float32))
     if _coin(rng):
         return Activate(rng.choice(["softmax", "gelu"])), [3 * x]
     axis = int(rng.integers(1, x.ndim))
@@ -115,7 +118,7 @@ def model_of(op, inputs, backend, dtype="float32"):
         for name, x in zip(names, inputs, strict=True)
         if name
     ]
-    count = 1 + len(op.state_names) if isinstance(op, Recurrent) else 1
+    count = 1 + len(op.state_names) if isinstance(op, Recurrent) else 1 + isinstance(op, Attention)
     outputs = tuple(f"y{index}" for index in range(count))
     graph = Graph(tuple(specs), (Node("op", op, names, outputs, "op"),), outputs)
     return Model(graph, backend, dtype)
