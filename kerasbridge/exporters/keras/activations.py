@@ -55,8 +55,9 @@ def setting_with_gain(activation: Activation, dtype: str) -> Any:
     """The same where no weights can take the gain over. Any layer can be an activation."""
     if gain(activation) == 1:
         return setting(activation, dtype)
+    scaling = {"scale": gain(activation), "offset": 0.0}
     steps = [
-        Layer("Rescaling", {"name": "gain", "scale": gain(activation), "dtype": dtype}),
+        Layer("Rescaling", {"name": "gain", **scaling, "dtype": dtype}),
         Layer("Activation", {"name": "function", "activation": activation.name, "dtype": dtype}),
     ]
     config = {"name": "activation", "layers": [step.entry() for step in steps]}

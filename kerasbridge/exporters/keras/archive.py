@@ -93,7 +93,9 @@ def _wired(
     def ends(tensors: list[Tensor], keys: list[str] | None) -> Any:
         # Here alone, Keras counts the calls of a nested model from 1.
         found = [[names[x.layer], numbers[x.call] + bool(x.layer.inner), x.index] for x in tensors]
-        return dict(zip(keys, found, strict=True)) if keys else found
+        if keys:
+            return dict(zip(keys, found, strict=True))
+        return found if found[1:] else found[0]
 
     return {
         "name": "functional",

@@ -61,7 +61,7 @@ def _activate(t: Translation, op: Activate, x: Value) -> Tensor:
     if t.source_kind == "ReLU" and name in ("relu", "relu6"):
         return t.layer("ReLU", x, max_value=6.0 if name == "relu6" else None)
     if (gain := activations.gain(op.activation)) != 1:
-        x = t.layer("Rescaling", x, scale=gain)
+        x = t.layer("Rescaling", x, scale=gain, offset=0.0)
     return t.layer("Activation", x, activation=name)
 
 

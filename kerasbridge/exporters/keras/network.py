@@ -34,6 +34,10 @@ class Layer:
     def is_operation(self) -> bool:
         return self.module.startswith("keras.src.ops")
 
+    def recurrent_setting(self, key: str) -> bool:
+        """A setting of a recurrent layer, also if it is inside a Bidirectional."""
+        return bool(self.config.get("layer", self.entry())["config"].get(key))
+
     def entry(self) -> dict[str, Any]:
         """As Keras serialises an object."""
         return {"module": self.module, "class_name": self.kind, "config": self.config}

@@ -1,5 +1,6 @@
 """Ops without weights: the layer that a person would use if there is one, or else `keras.ops`."""
 
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,12 @@ def _merge(t: Translation, op: ops.Math, kind: str, inputs: list[Value]) -> Tens
     return t.layer(kind, inputs)
 
 
+def _einsum(t: Translation, op: ops.Einsum, a: Value, b: Value) -> Tensor:
+    # Keras works out no shapes for capital letters.
+    letters = dict(zip(dict.fromkeys("".join(op.terms)), ascii_letters, strict=False))
+    return t.operation("Einsum", a, b, subscripts=op.equation.translate(str.maketrans(letters)))
+
+
 def _reduce(t: Translation, op: ops.Reduce, x: Value) -> Tensor:
     pooling = {"mean": "Average", "max": "Max"}.get(op.function)
     if pooling and op.axes == _space(t.given):
@@ -64,9 +71,10 @@ def _reduce(t: Translation, op: ops.Reduce, x: Value) -> Tensor:
 def reshape_form(op: ops.Reshape, x: TensorType, y: TensorType) -> str | None:
     """How Keras can reshape `x` to `y`: by a layer, by indexing, by an operation, or not at all."""
     free = [isinstance(dim, Free) for dim in y.shape]
-    if _is_batch_of_floats(x) and y.rank > 1 and sum(free[1:]) < 2 and x.shape[0] == y.shape[0]:
-        if not is_unknown(x.shape[0]) or (op.shape[0], op.axes[:1]) == (None, (0,)):
-            return "layer"
+    copied = (op.shape[:1], op.axes[:1]) == ((None,), (0,))
+    same_rows = x.shape[:1] == y.shape[:1] and (copied or not any(map(is_unknown, x.shape[:1])))
+    if _is_batch_of_floats(x) and y.rank > 1 and sum(free[1:]) < 2 and same_rows:
+        return "layer"
     only_ones = [dim for dim in x.shape if dim != 1] == [dim for dim in y.shape if dim != 1]
     if only_ones and list(op.axes) == sorted(op.axes):
         return "index"
@@ -101,9 +109,9 @@ def _transpose(t: Translation, op: ops.Transpose, x: Tensor) -> Tensor:
     if not (_is_batch_of_floats(t.given) and op.axes[0] == 0):
         return t.operation("Transpose", x, axes=op.axes)
     # Between two channels-first layers, the way back and the way there cancel.
-    if x.layer.kind == "Permute" and not x.layer.original:
-        if [x.layer.config["dims"][axis - 1] for axis in op.axes[1:]] == sorted(op.axes[1:]):
-            return x.call.args[0]
+    back = x.layer.kind == "Permute" and not x.layer.original
+    if back and tuple(np.argsort([0, *x.layer.config["dims"]])) == op.axes:
+        return x.call.args[0]
     return t.layer("Permute", x, dims=op.axes[1:])
 
 
@@ -168,7 +176,7 @@ EMITTERS: Emitters = {
     ops.Cast: lambda t, op, x: (
         x if op.to == t.given.kind else t.cast(x, dtype_of(op.to, op.dtype).name)
     ),
-    ops.Einsum: lambda t, op, a, b: t.operation("Einsum", a, b, subscripts=op.equation),
+    ops.Einsum: _einsum,
     ops.Reduce: _reduce,
     ops.Cumsum: lambda t, op, x: t.operation("Cumsum", x, axis=op.axis),
     ops.Reshape: _reshape,

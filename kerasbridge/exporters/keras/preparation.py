@@ -12,7 +12,7 @@ from kerasbridge.exporters.keras import activations
 from kerasbridge.exporters.keras.operations import reshape_form
 from kerasbridge.exporters.keras.recurrent import DELAY
 from kerasbridge.exporters.keras.windows import padding_name
-from kerasbridge.exporters.rewrites import instead, rewritten, spelled_activations
+from kerasbridge.exporters.rewrites import first_of, instead, rewritten, spelled_activations
 from kerasbridge.tracing import Tensor, apply
 from reference_engine.graph import Graph, Input, Node
 from reference_engine.ops import (
@@ -28,21 +28,27 @@ from reference_engine.ops import (
 )
 from reference_engine.shapes import BATCH, Free, factors
 
-_RULES = (
-    decompositions.attention_as_products,
-    decompositions.resize_as_product,
-    decompositions.einsum_without_broadcasting,
-    decompositions.padding_as_gather,
-    decompositions.transposed_convolution_only_crops,
-    spelled_activations(activations.has_layer, activations.is_fusable),
-)
-
 
 def prepared(graph: Graph) -> Graph:
     stateful = any(getattr(op, "stateful", False) for op in graph.ops.values())
     graph = replace(graph, inputs=tuple(_as_declared(spec, stateful) for spec in graph.inputs))
+    # Each pass sees what the one before has left.
     return rewritten(
-        graph, *_RULES, _padding_apart, _masked_steps_show_start, _odd_shapes, _reshape_as_gather
+        graph,
+        first_of(
+            decompositions.attention_as_products,
+            decompositions.resize_as_product,
+            decompositions.padding_as_gather,
+            spelled_activations(activations.has_layer, activations.is_fusable),
+            _masked_steps_show_start,
+        ),
+        first_of(
+            decompositions.einsum_without_broadcasting,
+            decompositions.transposed_convolution_only_crops,
+            _padding_apart,
+            _odd_shapes,
+        ),
+        _reshape_as_gather,
     )
 
 

@@ -6,13 +6,23 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.exporters.keras import activations, windows
-from kerasbridge.exporters.keras.network import Layer, Tensor
+from kerasbridge.exporters.keras.network import Layer
 from kerasbridge.exporters.keras.operations import flip
 from kerasbridge.exporters.keras.translation import Emitters, Translation, Value
 from kerasbridge.exporters.refusal import Unsupported
 from kerasbridge.gates import split_gru_biases
 from reference_engine.graph import Node, operands
-from reference_engine.ops import GRU, LSTM, Concat, ConvLSTM, Math, Recurrent, SimpleRNN
+from reference_engine.ops import (
+    GRU,
+    LSTM,
+    Concat,
+    ConvLSTM,
+    Math,
+    Recurrent,
+    Reshape,
+    SimpleRNN,
+    Where,
+)
 
 DELAY = "previous_state"  # the role of a layer that only remembers, and must not be trained
 
@@ -66,17 +76,18 @@ def _described(t: Translation, op: Any, masked: bool, return_state: bool) -> Lay
 def _recurrent(t: Translation, op: Recurrent, x: Value, mask: Value = None, *initial: Value) -> Any:
     if op.stateful and not isinstance(t.given.shape[0], int):
         raise Unsupported("it is stateful, for which Keras needs a fixed number of rows")
-    backward = t.pairs.get(t.node.outputs[0])
-    nodes = [t.node, backward] if backward and _fits_wrapper(t, op, mask, backward) else [t.node]
+    nodes, mode, merging = _wrapped(t, op, mask is not None) or ([t.node], None, [])
     states = [name for node in nodes for name in node.outputs[1:]]
     states = states if any(map(t.is_used, states)) else []
     halves = [_described(t, node.op, mask is not None, bool(states)) for node in nodes]
     if nodes[1:]:
         initial += tuple(operands(nodes[1], t.values)[2:])
-        layer, outputs = _bidirectional(t, nodes, halves)
+        layer = _bidirectional(t, nodes, halves, mode)
     else:
         layer = t.weighted(halves[0].kind, {"cell/": _cell_weights(op)}, **halves[0].config)
-        outputs = [t.node.outputs[0]]
+    outputs = [node.outputs[0] for node in merging[-1:] or nodes]
+    for node in nodes[1:] + merging:
+        t.absorb(node)
     layer.built_for = (*(layer.built_for or ())[:-1], op.input_dim)
     kwargs: dict[str, Any] = {"initial_state": list(initial)} if initial else {}
     y = t.call(layer, x, **kwargs, **({} if mask is None else {"mask": mask}))
@@ -88,28 +99,45 @@ def _recurrent(t: Translation, op: Recurrent, x: Value, mask: Value = None, *ini
     return []
 
 
-def _fits_wrapper(t: Translation, op: Recurrent, mask: Value, backward: Node) -> bool:
-    """Keras 3's Bidirectional zeroes the masked steps of sequences, and only of sequences."""
+def _wrapped(
+    t: Translation, op: Recurrent, masked: bool
+) -> tuple[list[Node], str | None, list[Node]] | None:
+    """If a Bidirectional can do the node's work: its halves, merge mode and merging nodes."""
+    if not (backward := t.pairs.get(t.node.outputs[0])):
+        return None
     if op.stateful and any(map(t.is_used, t.node.outputs[1:] + backward.outputs[1:])):
-        return False  # Keras fails to work out the masks of those states
-    return mask is None or (op.masked_output == "zero") == op.return_sequences
+        return None  # Keras fails to work out the masks of those states
+    mode, merging = _merge(t, t.node, backward)
+    # Keras 3 zeroes the masked steps of sequences, and only of sequences.
+    zeroes = op.masked_output == "zero"
+    if masked and op.return_sequences and merging and (blanking := _blanking(t, merging[-1])):
+        zeroes, merging = True, [*merging, blanking]
+    fits = not masked or zeroes == op.return_sequences
+    return ([t.node, backward], mode, merging) if fits else None
+
+
+def _blanking(t: Translation, merged: Node) -> Node | None:
+    """The node that zeroes the merged sequence's masked steps, as the engine's own wrapper does."""
+    where = t.follower(Where, merged)
+    if not where or where.inputs[1] != merged.outputs[0] or not t.equals(where.inputs[2], 0):
+        return None
+    mask, condition = str(t.node.inputs[1]), where.inputs[0]
+    reshaped = any(isinstance(n.op, Reshape) and condition in n.outputs for n in t.readers[mask])
+    per_step = t.graph.types[condition].shape == (*t.graph.types[mask].shape, 1)
+    return where if reshaped and per_step and t.result.rank == 3 else None
 
 
 def _bidirectional(
-    t: Translation, nodes: list[Node], halves: list[Layer]
-) -> tuple[Layer, list[str]]:
-    """The wrapper, and the values that it gives ahead of any states."""
+    t: Translation, nodes: list[Node], halves: list[Layer], mode: str | None
+) -> Layer:
     weights = {}
     for role, node, half in zip(("forward", "backward"), nodes, halves, strict=True):
         half.config["name"] = f"{role}_{half.kind.lower()}"
         weights[f"{role}_layer/cell/"] = _cell_weights(node.op)
-    mode, merging = _merge(t, *nodes)
     config = {"layer": halves[0].entry(), "backward_layer": halves[1].entry(), "merge_mode": mode}
     layer = t.weighted("Bidirectional", weights, **config)
     t.christen(layer)
-    for node in (nodes[1], *merging):
-        t.absorb(node)
-    return layer, [node.outputs[0] for node in merging[-1:] or nodes]
+    return layer
 
 
 def _merge(t: Translation, forward: Node, backward: Node) -> tuple[str | None, list[Node]]:

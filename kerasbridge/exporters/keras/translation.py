@@ -1,7 +1,7 @@
 """Turns a graph into a Network, node by node, and gives each source layer's name a bearer."""
 
 import re
-from collections import Counter, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -22,7 +22,7 @@ from kerasbridge.exporters.pairs import bidirectional_pairs
 from kerasbridge.exporters.refusal import Refusals, Unsupported
 from kerasbridge.spec import leaves, map_leaves
 from reference_engine.graph import Graph, LayerCall, Node, operands
-from reference_engine.ops import Cast, Constant, Embedding, Math, Op
+from reference_engine.ops import Cast, Constant, Conv, Dense, Embedding, Math, Op, Recurrent
 from reference_engine.shapes import Shape, TensorType, dtype_of
 
 # A Tensor, or an array that does not depend on the inputs.
@@ -33,6 +33,7 @@ Emitters = dict[type[Op], Emitter]
 
 _MAX_LITERAL = 4096  # elements of a constant that is written into the config
 _STATISTICS = ("Normalization", "Rescaling")  # their constants are not trained
+_CASTING = (Cast, Embedding, Dense, Conv, Recurrent)
 _MODULES = {"Cast": "core", "Erf": "math"}
 
 
@@ -68,15 +69,19 @@ class Translation:
         self._named: set[str] = set()  # the source layers whose names have a bearer
         self._shared: dict[tuple[str, str], Layer] = {}
         self._absorbed: set[str] = set()
+        # What reached the layers that return their input, from which Masking computes its mask.
+        self._passing: dict[str, dict[str, Value]] = defaultdict(dict)
         self._source = ""
 
     def run(self, emitters: Mapping[type[Op], Emitter]) -> Network:
         graph, refusals = self.graph, Refusals("Keras 3")
         for spec, x in zip(graph.inputs, self.inputs, strict=True):
             self._source, self.values[spec.name] = spec.name, x
-            looked_up = all(isinstance(n.op, Cast | Embedding) for n in self.readers[spec.name])
-            if spec.kind == "int" and x.dtype not in ("int32", "int64") and not looked_up:
-                self.bind(spec.name, self.cast(x, "int64"))  # as in the engine, sums do not wrap
+            # Layers cast what they are given. Operations would compute in the input's own type.
+            wide = dtype_of(spec.kind, graph.dtype).name
+            casts = all(isinstance(n.op, _CASTING) for n in self.readers[spec.name])
+            if x.dtype not in (wide, "int32") and not casts:
+                self.bind(spec.name, self.cast(x, wide))
             self._finish_layers(spec.name)
         for node in sorted(graph.nodes, key=lambda node: not isinstance(node.op, Constant)):
             self.node, self._source = node, node.layer
@@ -94,7 +99,7 @@ class Translation:
         return Network(self.inputs, outputs, input_keys, keys, not graph.metadata.get("functional"))
 
     def _emit(self, node: Node, emitters: Mapping[type[Op], Emitter]) -> None:
-        op, inputs = node.op, operands(node, self.values)
+        op, inputs = node.op, operands(node, ChainMap(self._passing[node.layer], self.values))
         if isinstance(op, Constant):
             # Lowerings name a layer's weights by their roles.
             weight = op.param_count and not re.search(r"/constant(#\d+)?$", node.name)
@@ -155,10 +160,12 @@ class Translation:
     def scaled(self, node: Node, function: str, number: float) -> Any:
         """The node's follower, if that applies `function` to its output and `number`."""
         found = self.follower(Math, node)
-        if not found or found.op.function != function:
-            return None
-        operand = self.values.get(found.inputs[1])
-        return found if np.shape(operand) == () and operand == number else None
+        fits = found and found.op.function == function and self.equals(found.inputs[1], number)
+        return found if fits else None
+
+    def equals(self, name: str, number: float) -> bool:
+        value = self.values.get(name)
+        return isinstance(value, np.ndarray) and not value.ndim and value.item() == number
 
     def absorb(self, node: Node) -> None:
         self._absorbed.add(node.outputs[0])
@@ -178,14 +185,14 @@ class Translation:
             layer.name, layer.weights, layer.built_for = node.name, weights, sizes(self.given.shape)
             if f"/{node.layer}".endswith(f"/{node.name}"):
                 self.christen(layer)
-        elif config.get("stateful") or config.get("layer", new.entry())["config"].get("stateful"):
+        elif layer.recurrent_setting("stateful"):
             raise Unsupported(
                 "it is stateful and called twice, in an order that Keras would choose"
             )
         return layer
 
     def call(self, layer: Layer, x: Any, **kwargs: Any) -> Tensor:
-        """Masks are explicit here, so one that Keras sends along must reach nothing that uses it."""
+        """Masks are explicit here: one that Keras sends along must reach nothing that uses it."""
         x, kwargs = map_leaves(self.tensor, (x, kwargs))
         if layer.kind in MASK_BLIND:
             return Tensor(Call(layer, [x]), masked=x.masked)
@@ -251,6 +258,8 @@ class Translation:
             self._source, y = call.name, self.values[name]
             if not isinstance(y, Tensor):
                 continue
+            if name in call.inputs:
+                self._passing[call.name][name] = y
             rate = self.training_rate("rate")
             # Dropout leaves no trace in a graph: among several takers, its own are not known.
             if rate and call.kind in MASK_BLIND and self._takers[name] == 1:
