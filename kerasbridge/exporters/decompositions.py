@@ -1,6 +1,7 @@
 """Rules for `rewrites.rewritten` that spell an op out in simpler ones."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +37,11 @@ def unpadded(pads: Pads) -> Pads:
     return ((0, 0),) * len(pads)
 
 
+def recurrent_operands(inputs: Sequence[Any]) -> tuple[Any, Any, Sequence[Any]]:
+    """The sequence, the mask or None, and the initial state, which may be empty."""
+    return inputs[0], inputs[1] if inputs[1:] else None, inputs[2:]
+
+
 def shown(op: Recurrent, mask: Any) -> Any:
     """`Recurrent.shown` for a traced mask, ready to broadcast against the output."""
     if not op.return_sequences:
@@ -52,8 +58,8 @@ def masked_steps_show_state(node: Node, *inputs: Any) -> Any:
     if not isinstance(op, Recurrent) or op.masked_output == "state":
         return None
     y, *state = instead(replace(op, masked_output="state"), *inputs)
-    mask = inputs[1] if inputs[1:] else None
-    if mask is not None and (op.masked_output == "zero" or inputs[2:] or op.stateful):
+    _, mask, initial = recurrent_operands(inputs)
+    if mask is not None and (op.masked_output == "zero" or initial or op.stateful):
         return np.where(shown(op, mask), y, 0), *state
     return y, *state
 

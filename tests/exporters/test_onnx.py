@@ -114,7 +114,7 @@ def test_hostile_names_are_harmless(input_name):
 
 
 def test_bytes_are_the_same_in_every_process(tmp_path):
-    recording = next(r for r in RECORDINGS if r.model == "masks.keras")
+    recording = next(r for r in RECORDINGS if r.model == "stateful.keras")
     source = recording.unpack(tmp_path) / recording.model
     command = [sys.executable, "-m", "kerasbridge", "convert", source, "-o", tmp_path / "a.onnx"]
     subprocess.run(command, check=True, env=os.environ | {"PYTHONHASHSEED": "1"})

@@ -96,7 +96,7 @@ def test_state_follows_the_own_inputs_and_outputs():
 
 def test_model_that_reads_ahead_is_refused():
     model = model_of(lambda x: lstm(x, reverse=True), SPECS[0])
-    with pytest.raises(ConversionError, match="Cannot expose the state.*depends on later steps"):
+    with pytest.raises(ConversionError, match=r"Cannot expose the state.*depends on later steps"):
         Exported(model, expose_state=True)
 
 

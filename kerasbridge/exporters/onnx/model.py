@@ -45,7 +45,7 @@ def _output_names(graph: Graph, names: Names) -> list[str]:
     wanted = [layers.get(name, "output") for name in graph.outputs]
     # Each layer gets its own name before the second output of `lstm` can take `lstm_1`.
     first = {name: names.claim(name) for name in dict.fromkeys(wanted)}
-    return [first.pop(name, None) or names.claim(name) for name in wanted]
+    return [first.pop(name, "") or names.claim(name) for name in wanted]
 
 
 def _encodable(name: str) -> str:

@@ -33,14 +33,9 @@ class _Packing:
         behind = add("Add", self.count, add("Sub", steps, self.seen))
         places = add("Where", mask, add("Sub", self.seen, one), behind)
         self.order = add("ScatterElements", steps, places, steps, axis=1)
-
-    def lengths(self) -> str:
-        """Runtimes disagree about a length of zero, so an empty row runs a step that is ignored."""
-        scope = self.scope
-        lengths = scope.add(
-            "Squeeze", scope.add("Max", self.count, scope.constant(1)), scope.constant([1])
-        )
-        return scope.add("Cast", lengths, to=TensorProto.INT32)
+        # Runtimes disagree about a length of zero, so an empty row runs a step that is ignored.
+        lengths = add("Squeeze", add("Max", self.count, one), scope.constant([1]))
+        self.lengths = add("Cast", lengths, to=TensorProto.INT32)
 
     def pack(self, x: str) -> str:
         return self._pick(x, self.order)
@@ -53,9 +48,8 @@ class _Packing:
             before = add("Sub", self.seen, self.real)
             after = add("Add", before, scope.constant(1))
             index = add("Where", add("Less", before, self.count), after, scope.constant(0))
-        return self._pick(
-            add("Concat", add("Unsqueeze", start, scope.constant([1])), y, axis=1), index
-        )
+        first = add("Unsqueeze", start, scope.constant([1]))
+        return self._pick(add("Concat", first, y, axis=1), index)
 
     def final(self, state: str, start: str) -> str:
         empty = self.scope.add("Equal", self.count, self.scope.constant(0))
@@ -73,7 +67,7 @@ def _recurrent(
     ops: Sequence[Recurrent] = given if isinstance(given, tuple) else (given,)
     count = len(ops[0].state_names)
     starts = [initial[index * count :][:count] for index in range(len(ops))]
-    if has_native_node(ops[0]):
+    if all(map(has_native_node, ops)):
         return _native(scope, ops, x, mask, starts)
     return [scanned(scope, op, x, mask, start) for op, start in zip(ops, starts, strict=True)]
 
@@ -85,13 +79,14 @@ def _native(
     mask: str | None,
     starts: Sequence[Sequence[str]],
 ) -> list[list[str]]:
-    packing, front = _Packing(scope, mask) if mask else None, scope.constant([0])
+    packing = mask and scope.shared.once((_Packing, mask), lambda: _Packing(scope, mask))
+    front = scope.constant([0])
     sequence, *finals = scope.add_all(
         "RNN" if isinstance(ops[0], SimpleRNN) else ops[0].kind,
         1 + len(ops[0].state_names),
         scope.transpose(packing.pack(x) if packing else x, [1, 0, 2]),
         *_weights(scope, tuple(ops)),
-        packing.lengths() if packing else None,
+        packing.lengths if packing else None,
         *(
             scope.add("Concat", *(scope.add("Unsqueeze", s, front) for s in directions), axis=0)
             for directions in zip(*starts, strict=True)

@@ -46,8 +46,8 @@ def scanned(
         scan_input_directions=[int(op.reverse)] * len(sequences),
         scan_output_directions=[int(op.reverse)] if op.return_sequences else None,
     )
-    y = _swap(scope, outputs[-1], state_type.rank + 1) if op.return_sequences else outputs[0]
-    return [y, *outputs[: len(state)]]
+    first = _swap(scope, outputs[-1], state_type.rank + 1) if op.return_sequences else outputs[0]
+    return [first, *outputs[: len(state)]]
 
 
 def _swap(scope: Scope, x: str, rank: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.exporters import decompositions
-from kerasbridge.exporters.decompositions import length, pool_after_padding
+from kerasbridge.exporters.decompositions import length, pool_after_padding, recurrent_operands
 from kerasbridge.exporters.rewrites import first_of, instead, rewritten, spelled_activations
 from kerasbridge.tracing import Tensor, apply
 from reference_engine.activations import SIGMOID, Activation
@@ -86,7 +86,7 @@ def _keeping_nan(node: Node, *inputs: Any) -> Any:
     op: Any = node.op
     if not has_native_node(op):
         return None
-    x, mask, *initial = inputs if inputs[1:] else (*inputs, None)
+    x, mask, initial = recurrent_operands(inputs)
     y, *final = instead(op, *inputs)
     sums = x.sum(2, keepdims=True)
     spoilt = np.isnan(sums) if mask is None else np.isnan(sums) & mask[..., None]

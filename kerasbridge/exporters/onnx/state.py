@@ -11,7 +11,12 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.exporters.decompositions import length, masked_steps_show_state, positions
+from kerasbridge.exporters.decompositions import (
+    length,
+    masked_steps_show_state,
+    positions,
+    recurrent_operands,
+)
 from kerasbridge.exporters.onnx.simplify import Skip
 from kerasbridge.exporters.rewrites import Rewriter, instead, rewritten
 from kerasbridge.tracing import Tensor, apply
@@ -59,7 +64,7 @@ def carried(graph: Graph) -> Graph:
     def rule(node: Node, *inputs: Any) -> Any:
         if not isinstance(node.op, Recurrent) or node.name not in stateful:
             return None
-        x, mask, *initial = inputs if inputs[1:] else (*inputs, None)
+        x, mask, initial = recurrent_operands(inputs)
         if node.name not in states:
             states[node.name] = memory.cell_state(node.op, x)
         held = states[node.name]
@@ -114,9 +119,10 @@ def _recurrent(
     return y[:, :-1] if memory.uneven and op.return_sequences else y, *final
 
 
-def _window(memory: _Memory, carrier: carriers.WindowCarrier, x: Any) -> Any:
+def _window(memory: _Memory, carrier: Any, x: Any) -> Any:
     op, axis = carrier.op, carrier.axis
     span, stride = op.window.spans[axis - 1], op.strides[axis - 1]
+    held = max(span - 1, carrier.lead)
 
     def slide(steps: Any) -> Any:
         if not memory.uneven:
@@ -125,35 +131,34 @@ def _window(memory: _Memory, carrier: carriers.WindowCarrier, x: Any) -> Any:
         added = math.ceil(span / stride)
         return carrier.part(instead(op, _extend(steps, axis, added * stride))[0], None, -added)
 
-    return _overlapping(
-        memory, carrier, x, slide, max(span - 1, carrier.lead), carrier.lead, stride
-    )
+    if stride == 1 and carrier.lead == span - 1:  # a causal convolution: one step out per step in
+        return slide(_holding(memory, carrier, x, held))
+    return _resumed(memory, carrier, x, slide, held, carrier.lead, stride)
 
 
 def _crop(memory: _Memory, carrier: carriers.CropCarrier, x: Any) -> Any:
     op = carrier.op
     hold_back = partial(carrier.part, start=None, stop=op.stop)
-    return _overlapping(memory, carrier, x, hold_back, -(op.stop or 0), -(op.start or 0), 1)
+    return _resumed(memory, carrier, x, hold_back, -(op.stop or 0), -(op.start or 0), 1)
 
 
-def _overlapping(
+def _holding(memory: _Memory, carrier: Any, x: Any, held: int) -> Any:
+    """The chunk behind the latest `held` steps, which are zeros at first."""
+    if not held:
+        return x
+    latest, steps = _preceded(memory, "steps", x, carrier.axis, held)
+    memory.write(latest, carrier.part(steps, -held))
+    return steps
+
+
+def _resumed(
     memory: _Memory, carrier: Any, x: Any, slide: Any, held: int, lead: int, stride: int
 ) -> Any:
-    """Apply `slide` to the latest `held` steps and the chunk, from where the last call stopped.
+    """Apply `slide` to the held steps and the chunk, from where the last call stopped.
 
-    At first the held steps are zeros, of which the last `lead` count as padding.
+    Of the zeros that are held at first, the last `lead` count as padding.
     """
-    steps, axis = x, carrier.axis
-    if held:
-        latest, steps = _preceded(memory, "steps", x, axis, held)
-        memory.write(latest, carrier.part(steps, -held))
-    if (
-        held == lead
-        and stride == 1
-        and isinstance(carrier, carriers.WindowCarrier)
-        and (held == carrier.op.window.spans[axis - 1] - 1)
-    ):
-        return slide(steps)
+    steps, axis = _holding(memory, carrier, x, held), carrier.axis
     memory.uneven = True
     shift = memory.read("skip")
     y = slide(apply(Skip(axis), steps, shift.astype(int) + (held - lead)))
