@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from reference_engine import cells
-from reference_engine.activations import SIGMOID, TANH, Activation
+from reference_engine.activations import LINEAR, SIGMOID, TANH, Activation
 from reference_engine.errors import ConfigError, ShapeError, TrainingError, WeightError
 from reference_engine.layout import packed_copy, per_channel
 from reference_engine.ops import bptt
@@ -18,11 +18,20 @@ from reference_engine.ops.windows import Padding, Window, convolve
 from reference_engine.shapes import Array, Shape, TensorType, fixed, same
 
 Step = Callable[[Array, State], State]
+_FEW = 1 << 12  # elements, below which a NumPy call costs more than its arithmetic
+_done = LINEAR.function  # the gate function for gates that one call has activated together
 
 
 def by_gate(matrix: Array, gates: int) -> Array:
     """A view of the column blocks as a stack of matrices."""
     return matrix.reshape(len(matrix), gates, -1).swapaxes(0, 1)
+
+
+def _times(h: Array, matrices: Array) -> Array:
+    """`h @ matrices`. BLAS would repack them for two or three rows, but not for one at a time."""
+    if 1 < len(h) < 4 and matrices.size > 4 * _FEW:
+        return (h[:, None] @ matrices[..., None, :, :])[..., 0, :]
+    return h @ matrices
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,7 +210,7 @@ class SimpleRNN(Recurrent):
 
     def stepper(self) -> Step:
         recurrent, act = self.weights["recurrent_kernel"], self.activation.function
-        return lambda a, state: (act(a[0] + state[0] @ recurrent),)
+        return lambda a, state: (act(a[0] + _times(state[0], recurrent)),)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -220,8 +229,11 @@ class LSTM(Recurrent):
         recurrent = by_gate(self.weights["recurrent_kernel"], 4)
 
         def step(projected: Array, state: State) -> State:
-            a = state[0] @ recurrent
+            a = _times(state[0], recurrent)
             a += projected
+            if a.size < _FEW:
+                gates = gate(a)
+                return cells.lstm(gates[0], gates[1], a[2], gates[3], state[1], _done, act)
             return cells.lstm(a[0], a[1], a[2], a[3], state[1], gate, act)
 
         return step
@@ -253,18 +265,17 @@ class GRU(Recurrent):
         recurrent_bias = self.weights.get("recurrent_bias")
 
         def reset_before(a: Array, state: State) -> State:
-            gates = state[0] @ for_gates
-            gates += a[:2]
-            candidate = cells.gru_reset(gates[1], state[0], gate) @ for_candidate
+            gates = gate(a[:2] + _times(state[0], for_gates))
+            candidate = _times(cells.gru_reset(gates[1], state[0], _done), for_candidate)
             candidate += a[2]
-            return (cells.gru_update(gates[0], candidate, state[0], gate, act),)
+            return (cells.gru_update(gates[0], candidate, state[0], _done, act),)
 
         def reset_after(a: Array, state: State) -> State:
-            product = state[0] @ recurrent
-            gates = a[:2] + product[:2]
-            candidate = cells.gru_reset(gates[1], product[2] + recurrent_bias, gate)
+            product = _times(state[0], recurrent)
+            gates = gate(a[:2] + product[:2])
+            candidate = cells.gru_reset(gates[1], product[2] + recurrent_bias, _done)
             candidate += a[2]
-            return (cells.gru_update(gates[0], candidate, state[0], gate, act),)
+            return (cells.gru_update(gates[0], candidate, state[0], _done, act),)
 
         return reset_after if self.reset_after else reset_before
 
