@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -205,6 +206,13 @@ def test_layer_may_have_the_name_that_keras_would_give_an_operation(tmp_path):
     model.add(engine.LSTM(2, 2, reverse=True, return_sequences=True), "flip")
     keras.backend.clear_session()
     Exported(model, tmp_path).check([normal(2, 3, 2)], eager=True)
+
+
+@pytest.mark.parametrize("facts", [{"dropout": 5}, {"frozen_layers": 1}, {"output_keys": "ab"}])
+def test_malformed_metadata_is_refused(facts, tmp_path):
+    graph = replace(engine.Sequential([engine.Dense(2, 2)]).graph, metadata=facts)
+    with pytest.raises(kerasbridge.ConversionError, match="metadata is malformed"):
+        kerasbridge.convert(engine.Model(graph), tmp_path / "refused.keras")
 
 
 @pytest.mark.slow

@@ -82,7 +82,8 @@ def test_random_model(seed, tmp_path):
         pytest.skip(str(error))
     version = k.version if trial.files[1] and k.generation == "keras3" else None
     exported = Exported(kerasbridge.load(*trial.files, keras_version=version), tmp_path)
-    check_calls(exported, trial.inputs, 1 + trial.case.stateful, trial.expected)
+    eager = seed % 5 > 0  # tracing takes most of the time
+    check_calls(exported, trial.inputs, 1 + trial.case.stateful, trial.expected, eager)
 
 
 @pytest.mark.slow

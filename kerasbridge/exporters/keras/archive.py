@@ -54,6 +54,11 @@ def _model(network: Network, group: h5py.Group) -> dict[str, Any]:
         entry = layer.entry()
         if layer.inner:
             entry = _model(layer.inner, group.create_group(f"{place}/layers"))
+        if layer.kind == "Bidirectional":
+            # Keras copies this layer, drops it, and can then take a new object at the same address
+            # for it. An id keeps it alive until the model is loaded.
+            kept = layer.config["layer"] | {"shared_object_id": f"{group.name}/{place}"}
+            entry["config"] = layer.config | {"layer": kept}
         # Older Keras accepts no name for an operation with settings, and numbers those itself.
         if not (layer.is_operation and layer.config) or stem in stems:
             entry["config"] = {**entry["config"], "name": names[layer]}

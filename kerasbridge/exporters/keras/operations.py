@@ -135,7 +135,8 @@ def _slice(t: Translation, op: ops.Slice, x: Tensor) -> Tensor:
     part = slice(op.start, op.stop, op.step)
     if op.step < 0:  # which not every backend has
         x = flip(t, x, op.axis)
-        part = slice(*(None if n is None else -1 - n for n in (op.start, op.stop)), -op.step)
+        start, stop = (None if n is None else -1 - n for n in (op.start, op.stop))
+        part = slice(start, stop, -op.step)
     return x if part == slice(None, None, 1) else cut(t, x, op.axis, part)
 
 
@@ -170,21 +171,35 @@ def _positions(t: Translation, op: ops.Positions, x: Value) -> Value:
     return t.operation("Subtract", t.operation("Cumsum", ones, axis=0), 1)
 
 
+def _where(t: Translation, op: ops.Where, *inputs: Value) -> Tensor:
+    return t.operation("Where", *inputs)
+
+
+def _cast(t: Translation, op: ops.Cast, x: Tensor) -> Tensor:
+    return x if op.to == t.given.kind else t.cast(x, dtype_of(op.to, op.dtype).name)
+
+
+def _cumsum(t: Translation, op: ops.Cumsum, x: Tensor) -> Tensor:
+    return t.operation("Cumsum", x, axis=op.axis)
+
+
+def _gather(t: Translation, op: ops.Gather, x: Value, indices: Value) -> Tensor:
+    return t.operation("Take", x, indices, axis=op.axis)
+
+
 EMITTERS: Emitters = {
     ops.Math: _math,
-    ops.Where: lambda t, op, *inputs: t.operation("Where", *inputs),
-    ops.Cast: lambda t, op, x: (
-        x if op.to == t.given.kind else t.cast(x, dtype_of(op.to, op.dtype).name)
-    ),
+    ops.Where: _where,
+    ops.Cast: _cast,
     ops.Einsum: _einsum,
     ops.Reduce: _reduce,
-    ops.Cumsum: lambda t, op, x: t.operation("Cumsum", x, axis=op.axis),
+    ops.Cumsum: _cumsum,
     ops.Reshape: _reshape,
     ops.Transpose: _transpose,
     ops.Concat: _concat,
     ops.Slice: _slice,
     ops.Pad: _pad,
     ops.Repeat: _repeat,
-    ops.Gather: lambda t, op, x, indices: t.operation("Take", x, indices, axis=op.axis),
+    ops.Gather: _gather,
     ops.Positions: _positions,
 }

@@ -17,6 +17,7 @@ from kerasbridge.exporters.keras.network import (
     Tensor,
     input_tensor,
 )
+from kerasbridge.exporters.keras.origin import origin_of
 from kerasbridge.exporters.naming import input_dtypes
 from kerasbridge.exporters.pairs import bidirectional_pairs
 from kerasbridge.exporters.refusal import Refusals, Unsupported
@@ -65,7 +66,7 @@ class Translation:
         for call in graph.layers:
             self._ends[next(filter(None, call.outputs), None)].append(call)
             self._takers.update(set(call.inputs) - set(call.outputs))
-        self._frozen = set(graph.metadata.get("frozen_layers", ()))
+        self._origin = origin_of(graph)
         self._named: set[str] = set()  # the source layers whose names have a bearer
         self._shared: dict[tuple[str, str], Layer] = {}
         self._absorbed: set[str] = set()
@@ -94,9 +95,8 @@ class Translation:
                 self._finish_layers(name)
         refusals.check()
         outputs = [self.tensor(self.values[name]) for name in graph.outputs]
-        keyed, keys = graph.metadata.get("keyed_inputs"), graph.metadata.get("output_keys")
-        input_keys = [spec.name for spec in graph.inputs] if keyed else None
-        return Network(self.inputs, outputs, input_keys, keys, not graph.metadata.get("functional"))
+        keys = self._origin.input_keys, self._origin.output_keys
+        return Network(self.inputs, outputs, *keys, sequential=not self._origin.functional)
 
     def _emit(self, node: Node, emitters: Mapping[type[Op], Emitter]) -> None:
         op, inputs = node.op, operands(node, ChainMap(self._passing[node.layer], self.values))
@@ -138,11 +138,11 @@ class Translation:
     def frozen(self) -> bool:
         """Whether the source layer is frozen, or a nested model around it."""
         parts = self._source.split("/")
-        return any("/".join(parts[: n + 1]) in self._frozen for n in range(len(parts)))
+        return any("/".join(parts[: n + 1]) in self._origin.frozen for n in range(len(parts)))
 
     def training_rate(self, key: str) -> float:
         """A dropout rate of the source layer."""
-        return float(self.graph.metadata.get("dropout", {}).get(self._source, {}).get(key, 0))
+        return self._origin.dropout.get((self._source, key), 0.0)
 
     def is_used(self, name: str) -> bool:
         return bool(self.readers[name]) or name in self.graph.outputs

@@ -58,14 +58,16 @@ def _convolution(t: Translation, op: Conv, x: Value) -> Tensor:
         kind, config["depth_multiplier"] = "Depthwise", op.filters // op.channels
         arrays[0] = arrays[0].reshape(*arrays[0].shape[:-2], op.channels, -1)
         if (point := t.follower(Conv)) and _separable(op, point.op):
-            t.absorb(point)
             kind, last, config["filters"] = "Separable", point.op, point.op.filters
             arrays += kernel_and_bias(last)
     else:
         kind = ""
         config.update(filters=op.filters, groups=op.groups)
     config.update(activation=last.activation.name, use_bias=last.use_bias)
-    return apply_weighted(t, f"{kind}Conv{rank}D", x, arrays, op.channels, **config)
+    y = apply_weighted(t, f"{kind}Conv{rank}D", x, arrays, op.channels, **config)
+    if kind == "Separable":
+        t.absorb(point)
+    return y
 
 
 def _separable(first: Conv, second: Conv) -> bool:
