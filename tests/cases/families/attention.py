@@ -29,6 +29,12 @@ def attending(name, feeds, *layers, stem=(), call=None, **options):
     return graph(f"attention/{name}", feeds, wire, **options)
 
 
+def causal_keys_masked(k, query, value):
+    """A query before the first real key may look nowhere, although it is not masked itself."""
+    layers = (layer.build(k) for layer in (SIMPLE[1], HEADS))
+    return [attend(it, [query, through(k, value, MASKING)], {**CAUSAL, **SCORES}) for it in layers]
+
+
 def attend(layer, inputs, arguments):
     if type(layer).__name__ in ("Attention", "AdditiveAttention"):
         return layer(inputs, **arguments)
@@ -78,6 +84,7 @@ ROWS = [
     attending(
         "causal_masked", PADDED, *SIMPLE[1:3], HEADS, stem=MASKING, call={**CAUSAL, **SCORES}
     ),
+    graph("attention/causal_keys_masked", [SEQUENCE, PADDED], causal_keys_masked),
     fan(
         "attention/causal_in_config",
         [SEQUENCE, SEQUENCE],
