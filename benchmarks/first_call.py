@@ -1,6 +1,6 @@
 """From starting Python to the first prediction, with a cold and a warm compile cache.
 
-python benchmarks/first_call.py
+python -m benchmarks.first_call
 """
 
 import os
@@ -10,8 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from timing import duration, machine, table
-
+from benchmarks.timing import duration, machine, table
 from reference_engine import LSTM, Dense, Sequential
 
 PROGRAM = """

@@ -1,6 +1,6 @@
 """Whole public models: beside the Keras generation that can load each, or beside onnxruntime.
 
-python benchmarks/models.py {keras,onnxruntime} [part of a name ...]
+python -m benchmarks.models {keras,onnxruntime} [part of a name ...]
 
 `keras` takes the models with convolutions or attention, or with no recurrent layer. `onnxruntime`
 takes those with a recurrent layer, through their ONNX export.
@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from peers import Call, onnx_session, traced
-from timing import duration, machine, ratio_table, typical_times
 
 import kerasbridge
+from benchmarks.peers import Call, onnx_session, traced
+from benchmarks.timing import duration, machine, ratio_table, typical_times
 from reference_engine import Model, threads
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus" / "real"

@@ -1,16 +1,16 @@
 """Recurrent inference beside onnxruntime, TensorFlow and PyTorch.
 
-python benchmarks/recurrent.py {tuning,held-out,stream} [--onnxruntime-only]
+python -m benchmarks.recurrent {tuning,held-out,stream} [--onnxruntime-only]
 """
 
 import argparse
 from typing import Any
 
 import numpy as np
-from peers import CELLS, Problem, Shape, check_agreement
 from threadpoolctl import threadpool_info
-from timing import best_times, duration, machine, ratio_table, typical_times
 
+from benchmarks.peers import CELLS, Problem, Shape, check_agreement
+from benchmarks.timing import best_times, duration, machine, ratio_table, typical_times
 from reference_engine import Dense, Sequential, threads
 
 # Batch, steps, features, units, and whether all steps are returned. Each runs with every cell.
@@ -28,9 +28,9 @@ STREAMED = [(1, 1, 3, 8), (1, 1, 12, 30), (1, 1, 32, 64)]
 PEERS = ["onnxruntime", "tf.function", "XLA", "Keras predict", "PyTorch", "NumPy"]
 
 
-def held_out(count: int = 16) -> list[Shape]:
+def held_out(count: int = 24) -> list[Shape]:
     """Sizes drawn log-uniformly from the whole range. No tuning looked at them."""
-    rng, shapes = np.random.default_rng(7), []
+    rng, shapes = np.random.default_rng(2027), []
     while len(shapes) < count:
         sizes = np.exp(rng.uniform(np.log([1, 1, 1, 8]), np.log([257, 501, 129, 513]))).astype(int)
         batch, steps, features, units = sizes.tolist()
