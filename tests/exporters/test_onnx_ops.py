@@ -211,6 +211,12 @@ def mean_pools(x):
 
 
 @row(IMAGE)
+def sizes_stay_known_after_a_long_stride(x):
+    y = apply(ops.Pool(**window((2, 2), (3, 3), "same"), function="max"), x)
+    return y.reshape(-1, 3, 4).reshape(*y.shape[:2], 12) @ np.eye(12)
+
+
+@row(IMAGE)
 def pools_after_zero_padding(x):
     """Runtimes fold padding into the next node, where it would no longer count as zeros."""
     results = []

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.exporters.onnx.scope import Emitter, Scope, Value
-from kerasbridge.exporters.onnx.simplify import FLOAT32_ACTIVATIONS, Skip
+from kerasbridge.exporters.onnx.simplify import FLOAT32_ACTIVATIONS, Skip, Stride
 from reference_engine.activations import LINEAR
 from reference_engine.ops.elementwise import Activate, Cast, Constant, Math, Where
 from reference_engine.ops.linear import Dense, Einsum, Embedding
@@ -167,7 +167,8 @@ def _slice(scope: Scope, op: Slice, x: Value) -> str:
 
 
 def _skip(scope: Scope, op: Skip, x: Value, count: Value) -> str:
-    return scope.add("Slice", x, count, scope.constant([END]), scope.constant([op.axis]))
+    step = op.step if isinstance(op, Stride) else 1
+    return scope.add("Slice", x, count, *(scope.constant([n]) for n in (END, op.axis, step)))
 
 
 def _pad(scope: Scope, op: Pad, x: Value) -> str:
@@ -205,6 +206,7 @@ EMITTERS: dict[Any, Emitter] = {
     Reshape: _reshape,
     Skip: _skip,
     Slice: _slice,
+    Stride: _skip,
     Transpose: lambda scope, op, x: scope.transpose(x, op.axes),
     Where: lambda scope, op, *inputs: scope.add("Where", *inputs),
 }

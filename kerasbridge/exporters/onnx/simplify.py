@@ -16,7 +16,7 @@ from reference_engine.ops import GRU, LSTM, Layer, LayerNorm, Op, SimpleRNN
 from reference_engine.ops.elementwise import Activate, Math, PReLU, Where
 from reference_engine.ops.shape import AlongAxis, Slice
 from reference_engine.ops.windows import Conv, Pool
-from reference_engine.shapes import Dim, TensorType, derived
+from reference_engine.shapes import Dim, Free, TensorType, derived
 
 # The ONNX node for each activation; a parameter is its `alpha`.
 ACTIVATIONS = {
@@ -49,6 +49,16 @@ class Skip(AlongAxis):
 
     def infer(self, x: TensorType, count: TensorType) -> list[TensorType]:  # type: ignore[override]
         return super().infer(x)
+
+
+@dataclass(frozen=True, eq=False)
+class Stride(Skip):
+    """Then every `step`-th position. `count` must be small enough that no whole step is lost."""
+
+    step: int
+
+    def resized(self, size: Dim) -> Dim:
+        return (size - 1) // self.step + 1
 
 
 def simplified(graph: Graph) -> Graph:
@@ -146,15 +156,15 @@ def _windows(node: Node, *inputs: Tensor) -> Any:
         return pool_after_padding(op, *inputs) if isinstance(op, Pool) and wide else None
     (x,) = inputs
     axes = list(zip(x.dims[1:-1], op.window.spans, op.strides, strict=True))
-    if all(isinstance(size, int) or 1 in (span, stride) for size, span, stride in axes):
-        return instead(replace(op, padding=op.window.pads(x.dims[1:-1])), x)
-    if max(op.dilation) == 1 and all(span >= stride for _, span, stride in axes):
+    # Along these axes the padding depends on a size that only the data will tell.
+    open_axes = [a for a, (n, *rest) in enumerate(axes) if isinstance(n, Free) and 1 not in rest]
+    if open_axes and max(op.dilation) == 1 and all(span >= stride for _, span, stride in axes):
         return None  # ONNX's SAME_UPPER agrees
-    # Compute every position, and pick those that the stride reaches from where the padding starts.
-    every = replace(op, strides=(1,) * len(axes))
-    (y,) = instead(replace(every, padding=every.window.pads(x.dims[1:-1])), x)
-    for axis, (_, span, stride) in enumerate(axes, 1):
-        before = np.maximum(span - 1 - (length(x, axis) - 1) % stride, 0) // 2
-        y = apply(Skip(axis), y, ((span - 1) // 2 - before)[None])
-        y = y[(slice(None),) * axis + (slice(None, None, stride),)]
+    # Compute every position there, and pick those that the stride reaches.
+    dense = replace(op, strides=tuple(1 if a in open_axes else n for a, n in enumerate(op.strides)))
+    (y,) = instead(replace(dense, padding=dense.window.pads(x.dims[1:-1])), x)
+    for axis in open_axes:
+        _, span, stride = axes[axis]
+        before = np.maximum(span - 1 - (length(x, axis + 1) - 1) % stride, 0) // 2
+        y = apply(Stride(axis + 1, stride), y, ((span - 1) // 2 - before)[None])
     return y
