@@ -54,10 +54,13 @@ def _described(t: Translation, op: Any, masked: bool, return_state: bool) -> Lay
         "go_backwards": op.reverse,
         "stateful": op.stateful,
         "zero_output_for_mask": op.masked_output == "zero",
-        "trainable": not (t.frozen or t.node.name.endswith(f"/{DELAY}")),
         "dtype": op.dtype,
     }
-    config |= {key: t.training_rate(key) for key in ("dropout", "recurrent_dropout")}
+    if t.node.name.endswith(f"/{DELAY}"):
+        config["trainable"] = False
+    else:
+        config |= {key: t.training_rate(key) for key in ("dropout", "recurrent_dropout")}
+        config["trainable"] = not t.frozen
     if not isinstance(op, SimpleRNN):
         config["recurrent_activation"] = activations.setting(op.gate_activation, op.dtype)
     if isinstance(op, GRU):

@@ -67,6 +67,8 @@ def _convolution(t: Translation, op: Conv, x: Value) -> Tensor:
     y = apply_weighted(t, f"{kind}Conv{rank}D", x, arrays, op.channels, **config)
     if kind == "Separable":
         t.absorb(point)
+    if y.layer.kind == t.source_kind:
+        t.christen(y.layer)
     return y
 
 
