@@ -1,6 +1,6 @@
-"""`kerasbridge verify` with TensorFlow, and `--replay` without it, on a small and a large model.
+"""Processor time of `kerasbridge verify`, with TensorFlow and as a replay, on two models.
 
-python benchmarks/verify.py
+python -m benchmarks.verify
 """
 
 import tempfile
@@ -8,8 +8,9 @@ from pathlib import Path
 
 import keras
 from keras import layers
-from process import cost
-from timing import duration, machine, ratio, table
+
+from benchmarks.process import cost
+from benchmarks.timing import duration, machine, ratio, table
 
 SMALL = Path(__file__).parents[1] / "fixtures" / "gru_forecaster.keras"
 
@@ -28,8 +29,8 @@ def write_large(path: Path) -> Path:
 
 
 def measure(name: str, model: Path, record: Path) -> list[str]:
-    live = cost("verify", model, "--record", record, runs=1).seconds
-    replay = cost("verify", model, "--replay", record).seconds
+    live = cost("verify", model, "--record", record, runs=1).processor_seconds
+    replay = cost("verify", model, "--replay", record).processor_seconds
     sizes = [f"{path.stat().st_size / 1e6:.2f} MB" for path in (model, record)]
     return [name, *sizes, duration(live), duration(replay), ratio(live / replay)]
 

@@ -73,7 +73,7 @@ class Judge:
     def _layer(self, layer: LayerRun, name: str, approximate: bool) -> Row:
         call, tolerance = layer.call, self._tolerance(LAYER_TOLERANCE, {layer.precision})
         if not layer.expected:
-            return Row(name, call.kind, "not compared", tolerance, note="Keras has no such layer")
+            return Row(name, call.kind, "not compared", tolerance, note="Keras shows no value")
         alone, key = measure(layer.alone, layer.expected), (call.name, call.call)
         status: Status = "ok"
         note = "but for values that this Keras is known to change" * (key in self.disputed)
