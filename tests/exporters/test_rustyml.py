@@ -67,6 +67,10 @@ def test_keras_model_gives_the_crates_bytes(name, tmp_path):
     in_keras(live("keras3").module, sample(name)).save(tmp_path / "model.keras")
     written = export(tmp_path / "model.keras", tmp_path) / "weights.bin"
     assert written.read_bytes() == (SAMPLES / f"{name}.bin").read_bytes()
+    for layer in sample(name)["layers"]:
+        if layer["type"] == "Dropout":
+            rate = np.float32(layer["config"]["rate"])
+            assert f"Dropout::new({rate!s}, vec![])?" in constructors(written.parent)
 
 
 def test_bytes_follow_the_format(tmp_path):

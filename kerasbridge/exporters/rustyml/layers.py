@@ -8,6 +8,7 @@ import numpy as np
 
 from kerasbridge import strict
 from kerasbridge.errors import ConversionError
+from kerasbridge.exporters.rates import dropout_rate
 from kerasbridge.exporters.refusal import Refusals, Unsupported
 from kerasbridge.exporters.rewrites import pruned
 from kerasbridge.postcard import StoredLayer
@@ -153,10 +154,8 @@ class _Stacker:
 
     def add_dropouts(self, value: str) -> None:
         for name in self.dropouts[value]:
-            label = f"{name}: set its rate to train on"
-            self.layers.append(
-                RustLayer(StoredLayer("Dropout", _NO_SHAPE), [0.0, "vec![]"], label=label)
-            )
+            arguments: list[object] = [literal(dropout_rate(self.graph, name)), "vec![]"]
+            self.layers.append(RustLayer(StoredLayer("Dropout", _NO_SHAPE), arguments, label=name))
 
     def layer_for(self, node: Node) -> RustLayer | None:
         op, (x, y) = node.op, (self.types[name].shape for name in (node.inputs[0], node.outputs[0]))

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from kerasbridge.exporters.torch.activations import literal
+from kerasbridge.exporters.rates import dropout_rate
 from kerasbridge.exporters.torch.program import Program, call
 from kerasbridge.exporters.torch.windows import channels_first
 from reference_engine.graph import Graph, LayerCall
@@ -27,10 +27,9 @@ def by_value(graph: Graph) -> dict[str, list[LayerCall]]:
 
 def apply(program: Program, name: str, layers: list[LayerCall]) -> None:
     for layer in layers:
-        match program.graph.metadata.get("dropout"):
-            case {layer.name: {"rate": float(rate)}}:
-                spatial = layer.kind.startswith("Spatial")
-                order = channels_first(program.rank(name)) if spatial else program.value(name).order
-                module = program.module(layer.name, call(_MODULES[layer.kind], literal(rate)), dict)
-                program.layer = layer.name
-                program.define(name, call(module, program.read(name, order)), order)
+        if rate := dropout_rate(program.graph, layer.name):
+            spatial = layer.kind.startswith("Spatial")
+            order = channels_first(program.rank(name)) if spatial else program.value(name).order
+            module = program.module(layer.name, call(_MODULES[layer.kind], rate), dict)
+            program.layer = layer.name
+            program.define(name, call(module, program.read(name, order)), order)
