@@ -3,6 +3,7 @@
 From the top: `recurrent`, `feedforward` and `conv_lstm` prepare a call; `scan` and `slide` are the
 compiled loops, whose work `team` shares among threads; `product`, `gates` and `rowwise` are
 the SIMD routines that they call, written with `emit` and `vector`; `compiler` builds and caches it.
+`matmul` lends the product to training.
 """
 
 from collections.abc import Callable
@@ -14,6 +15,7 @@ from reference_engine.fast.conv_lstm import conv_lstm_kernel
 from reference_engine.fast.feedforward import feedforward_kernel
 from reference_engine.fast.recurrent import recurrent_kernel
 from reference_engine.fast.rowwise import attention_kernel, batch_norm_kernel, compiled_activation
+from reference_engine.fast.target import LANES
 from reference_engine.fast.vector import ACTIVATIONS
 from reference_engine.ops import (
     OPS,
@@ -29,8 +31,6 @@ from reference_engine.ops import (
 )
 from reference_engine.shapes import Array
 
-_LARGEST_PACKED = 1 << 24  # weights; packing copies them, and BLAS does well on such a matrix
-
 
 def kernel_for(op: Op) -> Callable[..., tuple[Array, ...]] | None:
     """A stand-in for `op.run`, or None. Its outputs are new arrays, and it gives no warnings."""
@@ -41,7 +41,7 @@ def kernel_for(op: Op) -> Callable[..., tuple[Array, ...]] | None:
         case Recurrent():
             if {op.activation.name, getattr(op, "gate_activation", LINEAR).name} <= ACTIVATIONS:
                 return conv_lstm_kernel(op) if isinstance(op, ConvLSTM) else recurrent_kernel(op)
-        case Dense() if op.param_count <= _LARGEST_PACKED:
+        case Dense() if _worth_packing(op):
             return feedforward_kernel(op)
         case Conv() if op.groups == 1 or op.groups == op.channels == op.filters:
             return feedforward_kernel(op)
@@ -54,3 +54,9 @@ def kernel_for(op: Op) -> Callable[..., tuple[Array, ...]] | None:
         case Activate() if function := compiled_activation(op.activation):
             return lambda x: (function(x),)
     return None
+
+
+def _worth_packing(op: Dense) -> bool:
+    """BLAS does well on a huge matrix, which packing would copy, and on a few long columns."""
+    thin = op.units < 4 and op.input_dim > 1024
+    return not thin and op.input_dim * max(op.units, LANES) <= 1 << 24

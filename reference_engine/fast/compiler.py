@@ -21,7 +21,7 @@ from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from reference_engine import activations, cells
+from reference_engine import activations, cells, derivatives
 from reference_engine.fast.emit import Word
 from reference_engine.fast.native import OPTIONS, ArrayArgument, annotated_types, record_type
 from reference_engine.fast.target import PROCESSOR
@@ -97,8 +97,10 @@ def _fingerprint(function: Callable[..., Any], *settings: Any) -> str:
 def _digest_sources() -> str:
     """The cells and activations also count as loaded: their files may have changed since."""
     here = Path(__file__).parent
-    paths = [*sorted(here.glob("*.py")), Path(cells.__file__), Path(activations.__file__)]
-    loaded = [*vars(cells).values(), *vars(activations).values(), *activations.FUNCTIONS.values()]
+    modules = cells, activations, derivatives
+    paths = [*sorted(here.glob("*.py")), *(Path(str(module.__file__)) for module in modules)]
+    loaded = [value for module in modules for value in vars(module).values()]
+    loaded += [*activations.FUNCTIONS.values(), *derivatives.FROM_OUTPUT.values()]
     code = [function.__code__ for function in loaded if isinstance(function, FunctionType)]
     # Later versions of marshal's format vary with reference counts.
     return hashlib.sha256(marshal.dumps((code, [p.read_bytes() for p in paths]), 2)).hexdigest()

@@ -57,8 +57,10 @@ def prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -
     pad = None
     if isinstance(op, Dense):
         starts, columns, sample_size = np.zeros(1), np.arange(op.input_dim), op.input_dim
+        line_length, stride = 1, 0
     else:
         starts, columns, sample_size = _offsets(op.window, shape, 1 if apart else shape[-1])
+        line_length, stride = y_shape[-2], op.strides[-1] * shape[-1]
         if sample_size > math.prod(shape[1:]):
             window = op.window._replace(padding=op.window.pads(shape[1:-1]))
             pad = partial(window.pad, fill=-np.inf if _is_maximum(op) else 0)
@@ -81,9 +83,11 @@ def prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -
         finish=finish,
         counting=np.arange(BLOCK, dtype=np.int64),
         rows=rows,
-        positions=len(starts),
-        starts=starts.astype(np.int64),
         sample_size=sample_size,
+        lines=len(starts),
+        starts=starts.astype(np.int64),
+        line_length=line_length,
+        stride=stride,
         columns=columns.astype(np.int64),
         depth=len(columns),
         packed=packed,
@@ -118,13 +122,13 @@ def _pack(op: Feedforward, weights: Any, filters: int) -> Array:
 
 
 def _offsets(window: Window, shape: tuple[int, ...], depth: int) -> tuple[Array, Array, int]:
-    """In a padded sample: where each window starts, its elements from there, and the size."""
+    """In a padded sample: where each line of windows starts, a window's elements, and the size."""
     space = [n + sum(pad) for n, pad in zip(shape[1:-1], window.pads(shape[1:-1]), strict=True)]
     pitches = np.cumprod([shape[-1], *space[:0:-1]])[::-1]
 
     def grid(counts: Any, steps: tuple[int, ...]) -> Array:
         return (pitches * steps) @ np.indices(counts).reshape(len(steps), -1)
 
-    starts = grid(window.output_space(shape[1:-1]), window.strides)
+    starts = grid((*window.output_space(shape[1:-1])[:-1], 1), window.strides)
     columns = np.add.outer(grid(window.size, window.dilation), np.arange(depth)).ravel()
     return starts, columns, math.prod(space) * shape[-1]

@@ -56,13 +56,13 @@ class Pinned:
 
     def __init__(self, record: NamedTuple) -> None:
         self.record: Any = record
-        self._memory = np.array(_words(record), np.int64)
+        self._memory = np.array(words(record), np.int64)
         self.address = self._memory.ctypes.data
 
 
-def _words(field: Any) -> list[int]:
+def words(field: Any) -> list[int]:
     if isinstance(field, tuple):
-        return [word for inner in field for word in _words(inner)]
+        return [word for inner in field for word in words(inner)]
     return [field.ctypes.data if isinstance(field, np.ndarray) else field]
 
 

@@ -23,9 +23,11 @@ class Slide(NamedTuple):
     finish: Int  # one that takes `Rows`
     counting: Ints  # 0, 1, 2, ...
     rows: Int  # positions in the whole batch
-    positions: Int  # in one sample
-    starts: Ints  # of each position's window, within a sample
     sample_size: Int
+    lines: Int  # in one sample: runs of positions along the last axis of space
+    starts: Ints  # of each line's first window, within a sample
+    line_length: Int
+    stride: Int  # from a window to the next in its line
     columns: Ints  # of each element, within a window
     depth: Int
     packed: Floats
@@ -77,14 +79,17 @@ def slide(address: Int, me: Int, memory: Floats, x: Floats, y: Floats) -> bool:
             min(job.task_filters, job.filters - column),
         )
         packed = job.packed + column // LANES * strip_size(job.depth)
-        sample, position = first // job.positions, first % job.positions
+        line, place = first // job.line_length, first % job.line_length
+        sample, line = line // job.lines, line % job.lines
         for row in range(first, end, BLOCK):
             rows = min(BLOCK, end - row)
             for index in range(rows):
-                windows[index] = sample * job.sample_size + job.starts[position]
-                position += 1
-                if position == job.positions:
-                    sample, position = sample + 1, 0
+                windows[index] = sample * job.sample_size + job.starts[line] + place * job.stride
+                place += 1
+                if place == job.line_length:
+                    line, place = line + 1, 0
+                if line == job.lines:
+                    sample, line = sample + 1, 0
             product = Product(
                 *(rows, x, windows, 1, job.columns, job.depth),
                 *(packed, strip_size(job.depth), width, sums, job.counting, job.task_filters, 0),

@@ -79,6 +79,14 @@ def test_other_layers_run_on_numpy(rng):
         assert_agree(op, [rng.standard_normal((2, 7, 6), np.float32)])
 
 
+def test_a_stride_beyond_the_input(rng):
+    window = {"size": (2, 2), "strides": (1 << 20, 1 << 20), "dilation": (1, 1), "padding": "same"}
+    op = randomised(blank(Conv, **window, channels=6, filters=4, groups=1), rng)
+    x = rng.standard_normal((2, 7, 5, 6), np.float32)
+    expected = np.tensordot(x[:, :2, :2], op.weights["kernel"], 3) + op.weights["bias"]
+    np.testing.assert_allclose(kernel_for(op)(x)[0][:, 0, 0], expected, atol=1e-6)
+
+
 def test_subclasses_and_float64_run_on_numpy():
     class Doubled(Dense):
         def run(self, x):
@@ -86,6 +94,10 @@ def test_subclasses_and_float64_run_on_numpy():
 
     assert kernel_for(Doubled(2, 3)) is None
     assert kernel_for(Dense(2, 3, dtype="float64")) is None
+
+
+def test_a_long_single_column_is_left_to_blas():
+    assert kernel_for(Dense(5000, 1)) is None
 
 
 @pytest.mark.parametrize("backend", ["numpy", "fast"])
