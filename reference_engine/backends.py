@@ -43,13 +43,15 @@ def compiled_kernels(graph: Graph, backend: Backend) -> dict[str, Kernel]:
     return {name: kernel for name, op in graph.ops.items() if (kernel := kernel_for(op))}
 
 
-def compiled_product(graph: Graph, backend: Backend) -> Callable[..., Array] | None:
-    """What takes the place of `np.dot` while the graph trains, wherever it gets kernels."""
-    if not compiled_kernels(graph, backend):
-        return None
-    from reference_engine.fast.matmul import Matmul
+def compiled_tapes(graph: Graph, backend: Backend) -> dict[str, Callable[..., Any]]:
+    """By op name, what takes the place of a recurrent layer's `tape_type`, for one thread."""
+    kernels = compiled_kernels(graph, backend)
+    layers = {n: op for n, op in graph.ops.items() if n in kernels and isinstance(op, Recurrent)}
+    if not layers:
+        return {}
+    from reference_engine.fast.tape import tapes_for
 
-    return Matmul()
+    return {name: tapes for name, op in layers.items() if (tapes := tapes_for(op))}
 
 
 def repays_startup(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> bool:

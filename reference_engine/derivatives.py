@@ -33,14 +33,16 @@ def _silu(x: Array) -> Array:
     return s * (1 + x * (1 - s))
 
 
-# Slopes that the output `y` determines, so that a tape need not keep the input. Those of
-# tanh and sigmoid, which take most of the time, are in `Differentiable.slope`.
-_FROM_OUTPUT: dict[str, Callable[..., Any]] = {
+# Slopes that the output `y` determines, so that a tape need not keep the input. The `fast` backend
+# compiles the first five, so those use no comparison.
+FROM_OUTPUT: dict[str, Callable[..., Any]] = {
     "linear": lambda y: 1,
-    "relu": lambda y: y > 0,
+    "tanh": lambda y: 1 - y * y,
+    "sigmoid": lambda y: y - y * y,
+    "relu": np.sign,
+    "hard_sigmoid": lambda y, slope: np.sign(y * (1 - y)) * slope,
     "relu6": lambda y: (y > 0) & (y < 6),
     "selu": lambda y: np.where(y < 0, y + _SELU_FLOOR, _SELU_SCALE),
-    "hard_sigmoid": lambda y, slope: ((y > 0) & (y < 1)) * y.dtype.type(slope),
     "log_sigmoid": lambda y: -np.expm1(y),
     "softplus": lambda y: -np.expm1(-y),
     "softsign": lambda y: np.square(1 - np.abs(y)),
@@ -102,9 +104,9 @@ class Differentiable:
 
     def slope(self, x: Array, y: Array, out: Array) -> Array:
         """The elementwise part of the derivative at the input `x`, whose output is `y`."""
-        if self.name in ("tanh", "sigmoid"):
+        if self.name in ("tanh", "sigmoid"):  # most of the time goes here, so spare the temporaries
             return np.subtract(1 if self.name == "tanh" else y, np.multiply(y, y, out), out)
-        function, at = (_FROM_INPUT, x) if self.needs_input else (_FROM_OUTPUT, y)
+        function, at = (_FROM_INPUT, x) if self.needs_input else (FROM_OUTPUT, y)
         out[...] = 1 if self.mixes else function[self.name](at, *self.parameters)
         return out
 

@@ -4,8 +4,7 @@ A tape's arrays are (steps, features, batch), in processing order. With the batc
 of a step is one contiguous block, which NumPy runs several times faster than a slice of columns.
 """
 
-from collections.abc import Callable, Sequence
-from contextvars import ContextVar
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,8 +15,6 @@ from reference_engine.shapes import Array
 
 State = tuple[Array, ...]
 _BLOCK_ELEMENTS = 1 << 14  # of one gate, in the steps that are linearised together
-# How new tapes multiply matrices. `fit` puts the fast backend's product here.
-product: ContextVar[Callable[..., Array]] = ContextVar("product", default=np.dot)
 
 
 def _activated(value: Array) -> Array:
@@ -39,7 +36,6 @@ class Tape:
 
     def __init__(self, layer: Any, x: Array, mask: Array | None, initial: Sequence[Array]) -> None:
         (rows, self.steps, self.width), self.units = x.shape, layer.units
-        self.dot = product.get()
         self.order = slice(None, None, -1 if layer.reverse else 1)
         self.mask = None if mask is None else mask.T[self.order]
         self.reads = np.empty((self.steps + 1, self.width + 1 + self.units, rows), layer.dtype)
@@ -137,7 +133,7 @@ class Tape:
         return np.empty_like(self.before)
 
     def input_gradient(self, deltas: Array) -> Array:
-        dx = self.dot(self.matrix[: self.width], deltas[: self.matrix.shape[1]])
+        dx = np.dot(self.matrix[: self.width], deltas[: self.matrix.shape[1]])
         return dx.reshape(self.width, self.steps, -1).T[:, self.order]
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
@@ -145,7 +141,7 @@ class Tape:
 
     def summed(self, reads: Array, deltas: Array) -> Array:
         """The gradient of the weights between these reads and deltas, over all steps and rows."""
-        return self.dot(deltas, reads.swapaxes(1, 2).reshape(-1, reads.shape[1])).T
+        return np.dot(deltas, reads.swapaxes(1, 2).reshape(-1, reads.shape[1])).T
 
     def split(self, matrix: Array) -> dict[str, Array]:
         kernel, rest = matrix[: self.width], matrix[self.width :]
@@ -154,7 +150,7 @@ class Tape:
 
 class SimpleTape(Tape):
     def step(self, t: int) -> None:
-        self.act.apply(self.dot(self.transposed, self.reads[t], self.products[t]), self.h[t + 1])
+        self.act.apply(np.dot(self.transposed, self.reads[t], self.products[t]), self.h[t + 1])
 
     def linearise(self, span: slice, slopes: Array) -> None:
         # In a padded row `h` is not the activation's output, but there the gradient is zero.
@@ -162,7 +158,7 @@ class SimpleTape(Tape):
 
     def step_back(self, t: int, delta: Array, *grads: Array) -> State:
         delta *= grads[0]
-        return (self.dot(self.recurrent, self.act.mix(self.h[t + 1], delta[0])),)
+        return (np.dot(self.recurrent, self.act.mix(self.h[t + 1], delta[0])),)
 
 
 class LSTMTape(Tape):
@@ -176,7 +172,7 @@ class LSTMTape(Tape):
         self.act_c, self.c_to_h = np.empty((2, *self.c[1:].shape), self.c.dtype)
 
     def step(self, t: int) -> None:
-        self.dot(self.transposed, self.reads[t], self.products[t])
+        np.dot(self.transposed, self.reads[t], self.products[t])
         before, after = self.before[t], self.after[t]
         self.gate.apply(before[:3], after[:3])
         slots = [self.act_c[t], after[3]]  # the cell activates its candidate first, then `c`
@@ -205,7 +201,7 @@ class LSTMTape(Tape):
         if self.gate.mixes or self.act.mixes:
             self.gate.mix(self.after[t, :3], delta[:3])
             self.act.mix(self.after[t, 3], delta[3])
-        return self.dot(self.recurrent, delta.reshape(-1, dh.shape[1])), dc * self.after[t, 2]
+        return np.dot(self.recurrent, delta.reshape(-1, dh.shape[1])), dc * self.after[t, 2]
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
         return self.split(np.roll(self.summed(self.reads[:-1], deltas), -self.units, axis=1))
@@ -236,7 +232,7 @@ class GRUTape(Tape):
 
     def step(self, t: int) -> None:
         before, after = self.before[t], self.after[t]
-        self.dot(self.to_gates, self.reads[t], self.products[t, : self.both])
+        np.dot(self.to_gates, self.reads[t], self.products[t, : self.both])
         self.gate.apply(before[:2], after[:2])
         self.candidate(t, after[1], before[2])
         n = self.act.apply(before[2], after[2])
@@ -254,7 +250,7 @@ class GRUTape(Tape):
         by_h *= grads[0]
         dh = self.candidate_back(after[1], delta, self.act.mix(after[2], delta[2]))
         dh += grads[0] * after[0]
-        dh += self.dot(self.from_gates, self.gate.mix(after[:2], delta[:2]).reshape(self.both, -1))
+        dh += np.dot(self.from_gates, self.gate.mix(after[:2], delta[:2]).reshape(self.both, -1))
         return (dh,)
 
 
@@ -267,10 +263,10 @@ class ResetBeforeTape(GRUTape):
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
         self.reset_reads[t, self.width + 1 :] = cells.gru_reset(r, self.h[t], _activated)
-        self.dot(self.to_candidate, self.reset_reads[t], out)
+        np.dot(self.to_candidate, self.reset_reads[t], out)
 
     def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
-        grad = self.dot(self.from_candidate, dn)
+        grad = np.dot(self.from_candidate, dn)
         delta[1] *= grad
         return grad * r
 
@@ -292,13 +288,13 @@ class ResetAfterTape(GRUTape):
         return np.empty((self.steps, 4, *self.h.shape[1:]), self.h.dtype)
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
-        scaled = self.dot(self.state_part, self.reads[t, self.width :], self.scaled[t])
-        self.dot(self.input_part, self.reads[t, : self.width + 1], out)
+        scaled = np.dot(self.state_part, self.reads[t, self.width :], self.scaled[t])
+        np.dot(self.input_part, self.reads[t, : self.width + 1], out)
         out += cells.gru_reset(r, scaled, _activated)
 
     def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
         delta[1] *= dn
-        return self.dot(self.from_candidate, np.multiply(dn, r, delta[3]))
+        return np.dot(self.from_candidate, np.multiply(dn, r, delta[3]))
 
     def gradients(self, deltas: Array) -> dict[str, Array]:
         reads = self.reads[:-1]

@@ -145,10 +145,14 @@ class Recurrent(Layer):
         return self.blank(h, self.shown(mask)) if blanks else h
 
     def record(
-        self, x: Array, mask: Array | None = None, *initial: Array
+        self,
+        x: Array,
+        mask: Array | None = None,
+        *initial: Array,
+        tapes: Callable[..., bptt.Tape] | None = None,
     ) -> tuple[tuple[Array, ...], Pullback]:
         zeros = self.zero_state(x.shape)
-        tape = self.tape_type(self, x, mask, initial or zeros)
+        tape = (tapes or self.tape_type)(self, x, mask, initial or zeros)
         y = tape.sequence if self.return_sequences else tape.final_state[0]
         blanks = self.masked_output == "zero" or initial
         shown = self.shown(mask) if mask is not None and blanks else None

@@ -1,10 +1,12 @@
 """Reverse-mode differentiation of a graph."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from reference_engine.backends import Backend, Kernel, compiled_kernels, compiled_tapes
 from reference_engine.errors import InputError, TrainingError
 from reference_engine.graph import Graph, Node, operands
 from reference_engine.ops import GRU, LSTM, Dense, Embedding, Op, Recurrent, SimpleRNN
@@ -68,8 +70,16 @@ class Backprop:
         needed = graph.upstream([*targets, *extras])
         self.nodes = [node for node in self.graph.nodes if needed.intersection(node.outputs)]
         self.active = self._between(trained, targets)
+        self.tapes: dict[str, Callable[..., Any]] = {}
+        self.kernels: dict[str, Kernel] = {}
         if blocked := [node for node in self.nodes if self._blocks(node)]:
             raise TrainingError(f"gradients cannot pass through {describe(blocked)}")
+
+    def use(self, backend: Backend) -> None:
+        """Take this backend's tapes, and its kernels for the ops whose weights stay."""
+        kernels = compiled_kernels(self.graph, backend)
+        self.kernels = {n: run for n, run in kernels.items() if n not in self.parameters.ops}
+        self.tapes = compiled_tapes(self.graph, backend)
 
     def _between(self, trained: Collection[str], targets: Sequence[str]) -> set[str | None]:
         """The real values that both depend on a trained op and affect a target."""
@@ -94,14 +104,30 @@ class Backprop:
         values = {spec.name: x for spec, x in zip(self.graph.inputs, inputs, strict=True)}
         tape = []
         for node in self.nodes:
-            results, pullback = run_node(node, values, carried, self._records(node))
+            results, pullback = self.run_node(node, values, carried)
             values.update(zip(node.outputs, results, strict=True))
             if pullback is not None:
                 tape.append((node, pullback))
         return values, tape
 
-    def _records(self, node: Node) -> bool:
-        return not self.active.isdisjoint(node.outputs)
+    def run_node(
+        self, node: Node, values: Mapping[str, Array], carried: Carried | None = None
+    ) -> tuple[tuple[Array, ...], Pullback | None]:
+        """The node's outputs and, if gradients pass through it, the way back."""
+        op, arguments = node.op, operands(node, values)
+        states = carried if isinstance(op, Recurrent) and op.stateful else None
+        if states and node.name in states and len(arguments) < 3:
+            arguments = [*[*arguments, None][:2], *states[node.name]]
+        try:
+            if self.active.isdisjoint(node.outputs):
+                results, pullback = self.kernels.get(node.name, op.run)(*arguments), None
+            else:
+                results, pullback = _record(op, self.tapes.get(node.name), *arguments)
+        except InputError as error:
+            raise InputError(f"layer {node.layer!r}: {error}") from None
+        if states is not None:
+            states[node.name] = tuple(state.copy() for state in results[1:])
+        return results, pullback
 
     def backward(
         self, tape: list[tuple[Node, Pullback]], seeds: Sequence[tuple[str, Array]]
@@ -126,24 +152,9 @@ class Backprop:
                     total += to_weights[role]
 
 
-def run_node(
-    node: Node, values: Mapping[str, Array], carried: Carried | None = None, record: bool = False
-) -> tuple[tuple[Array, ...], Pullback | None]:
-    """The node's outputs and, with `record`, the way back."""
-    op, arguments = node.op, operands(node, values)
-    states = carried if isinstance(op, Recurrent) and op.stateful else None
-    if states and node.name in states and len(arguments) < 3:
-        arguments = [*[*arguments, None][:2], *states[node.name]]
-    try:
-        results, pullback = _record(op, arguments) if record else (op.run(*arguments), None)
-    except InputError as error:
-        raise InputError(f"layer {node.layer!r}: {error}") from None
-    if states is not None:
-        states[node.name] = tuple(state.copy() for state in results[1:])
-    return results, pullback
-
-
-def _record(op: Op, inputs: list[Array]) -> tuple[tuple[Array, ...], Pullback]:
+def _record(op: Op, tapes: Any, *inputs: Array) -> tuple[tuple[Array, ...], Pullback]:
+    if isinstance(op, Recurrent):
+        return op.record(*inputs, tapes=tapes)
     if isinstance(op, TRAINABLE):
         return op.record(*inputs)
     results, rule = op.run(*inputs), rule_for(op)

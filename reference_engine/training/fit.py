@@ -3,23 +3,22 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Self
+from contextlib import contextmanager, nullcontext
+from typing import Any, Self
 
 import numpy as np
 
-from reference_engine.backends import Backend, compiled_product
+from reference_engine.backends import Backend
 from reference_engine.errors import DivergenceError, InputError
-from reference_engine.graph import Graph
-from reference_engine.ops import Dense, Recurrent, bptt
+from reference_engine.ops import Dense, Recurrent
 from reference_engine.shapes import Array
-from reference_engine.training.backprop import Carried
+from reference_engine.training.backprop import Backprop, Carried
 from reference_engine.training.objective import Data, Objective
 from reference_engine.training.optimizers import Optimizer
 from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 
-# Multiplications in one step of a layer, from which the compiled product and BLAS' threads help.
-_COMPILED_PRODUCT, _THREADED_PRODUCT = 1 << 19, 1 << 25
+# Multiplications in one step of a layer, from which Numba repays loading, and BLAS' threads help.
+_COMPILED_PRODUCT, _THREADED_PRODUCT = 1 << 17, 1 << 25
 
 
 class ProgressBar:
@@ -84,19 +83,18 @@ def mean_loss(objective: Objective, epoch: Iterator[Data], after: Callable[[floa
 
 
 @contextmanager
-def _tuned(graph: Graph, rows: int, backend: Backend) -> Iterator[None]:
-    """The quickest way to multiply, for batches of this many rows."""
-    dense, recurrent = (
-        rows * max((op.param_count for op in graph.ops.values() if isinstance(op, kind)), default=0)
-        for kind in (Dense, Recurrent)
-    )
+def tuned(backprop: Backprop, rows: int, backend: Backend) -> Iterator[None]:
+    """The quickest way to compute gradients, for batches of this many rows."""
+    ops = backprop.graph.ops
+
+    def product(kind: Any) -> int:
+        left = (op for name, op in ops.items() if name not in backprop.tapes)
+        return rows * max((op.param_count for op in left if isinstance(op, kind)), default=0)
+
     keep_freed_memory()
-    with ExitStack() as stack:
-        compiled = compiled_product(graph, backend) if recurrent >= _COMPILED_PRODUCT else None
-        if compiled:
-            stack.callback(bptt.product.reset, bptt.product.set(compiled))
-        if max(dense, 0 if compiled else recurrent) < _THREADED_PRODUCT:
-            stack.enter_context(one_blas_thread())
+    if backend == "fast" or product(Recurrent) >= _COMPILED_PRODUCT:
+        backprop.use(backend)
+    with one_blas_thread() if product(Dense | Recurrent) < _THREADED_PRODUCT else nullcontext():
         yield
 
 
@@ -133,7 +131,7 @@ def fit(
 
     with (
         ProgressBar(epochs, -(-data.rows // size), verbose) as bar,
-        _tuned(objective.graph, min(size, data.piece), backend),
+        tuned(objective.backprop, min(size, data.piece), backend),
         np.errstate(all="ignore"),
     ):
         for _ in range(epochs):

@@ -11,7 +11,7 @@ from reference_engine.feeds import cast_inputs, gather_inputs
 from reference_engine.graph import Graph
 from reference_engine.ops import Recurrent
 from reference_engine.shapes import BATCH, Array
-from reference_engine.training.backprop import Backprop, Carried, describe, is_trainable, run_node
+from reference_engine.training.backprop import Backprop, Carried, describe, is_trainable
 from reference_engine.training.logits import loss_input
 from reference_engine.training.losses import Loss
 
@@ -165,7 +165,7 @@ class Objective:
         inputs = cast_inputs(self.graph, data.inputs)
         values = {spec.name: x for spec, x in zip(self.graph.inputs, inputs, strict=True)}
         for node in self._mask_nodes:
-            values.update(zip(node.outputs, run_node(node, values)[0], strict=True))
+            values.update(zip(node.outputs, self.backprop.run_node(node, values)[0], strict=True))
         return [data.rows if h.mask is None else int(values[h.mask].sum()) for h in self.heads]
 
     def _add(self, data: Data, shares: list[float], carried: Carried | None) -> list[float]:

@@ -86,10 +86,12 @@ class Trainable:
         self, x: Any, y: Any, *, frozen: Collection[str] | None = None
     ) -> dict[str, dict[str, Array]]:
         """The gradient of the loss on one batch, by op and by weight, before any clipping."""
-        from reference_engine.training import objective
+        from reference_engine.training import fit, objective
 
         goal = self._objective(objective.trained_ops(self.graph, frozen))
-        goal(goal.accept(x, y))
+        data = goal.accept(x, y)
+        with fit.tuned(goal.backprop, min(data.rows, data.piece), self.backend):
+            goal(data)
         return goal.parameters.gradients
 
     def _objective(self, trained: Collection[str]) -> "Objective":

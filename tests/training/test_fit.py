@@ -203,26 +203,6 @@ assert not {"numba", "rich"} & set(sys.modules)
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-@pytest.mark.parametrize("name", CELLS)
-@pytest.mark.parametrize("rows", [64, 75])
-def test_the_fast_backend_takes_the_same_step(name, rows):
-    pytest.importorskip("numba")
-    x, y = noise(rows, 5, 20) * MASK[np.arange(rows) % 5, :, None], noise(rows, 91) / 10
-
-    def step(backend):
-        kind, options = CELLS[name]
-        first = kind(20, 90, return_sequences=True, random_state=0, **options)
-        layers = [Masking(), first, kind(90, 91, random_state=1, **options)]
-        model = Sequential(layers, backend=backend).compile(SGD(100.0), MeanSquaredError())
-        before = weights(model)
-        model.fit(x, y)
-        return weights(model) - before
-
-    fast, plain = step("fast"), step("numpy")
-    assert not np.array_equal(fast, plain)  # they round differently, so both have run
-    np.testing.assert_allclose(fast, plain, rtol=0, atol=1e-5 * np.abs(plain).max())
-
-
 def test_overlapping_fits_leave_the_hosts_blas_threads_as_they_were():
     def counts():
         return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]

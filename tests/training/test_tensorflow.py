@@ -1,5 +1,7 @@
 """Gradients of converted Keras models, against `tf.GradientTape` on the originals."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from tests.training.helpers import CELLS, MASK, noise
 
 pytestmark = pytest.mark.tensorflow
 
+BACKENDS = ["numpy", "fast"] if find_spec("numba") else ["numpy"]
 X = noise(5, 5, 2).astype("float32")
 PADDED = X * MASK[..., None]
 IDS = np.random.default_rng(0).integers(1, 6, MASK.shape) * MASK
@@ -51,11 +54,12 @@ def assert_like_tape(tf, theirs, x, y, our_loss, their_loss):
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(their_loss(y, theirs(x)))
     expected = [tf.convert_to_tensor(g).numpy() for g in tape.gradient(loss, theirs.weights)]
-    ours = kerasbridge.from_keras(theirs, backend="numpy").compile(SGD(), our_loss)
-    assert ours.evaluate(x, y) == pytest.approx(float(loss), rel=1e-5)
-    actual = [array for op in ours.gradients(x, y).values() for array in op.values()]
-    for found, wanted in zip(actual, fused(theirs, expected), strict=True):
-        assert_within(found, wanted)
+    for backend in BACKENDS:
+        ours = kerasbridge.from_keras(theirs, backend=backend).compile(SGD(), our_loss)
+        assert ours.evaluate(x, y) == pytest.approx(float(loss), rel=1e-5)
+        actual = [array for op in ours.gradients(x, y).values() for array in op.values()]
+        for found, wanted in zip(actual, fused(theirs, expected), strict=True):
+            assert_within(found, wanted)
 
 
 def assert_within(found, wanted):

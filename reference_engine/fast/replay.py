@@ -1,0 +1,60 @@
+"""Running a list of routine calls for many steps, on several threads, without Python between."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from reference_engine.fast import compiler
+from reference_engine.fast.native import Floats, Int, Ints, as_ints, call, reader, words, workspace
+from reference_engine.fast.product import Product
+from reference_engine.fast.team import NO_TASK, Team, board_size, next_task, runner
+
+Call = tuple[int, NamedTuple]  # a routine and its arguments, which are no longer than a `Product`
+_WORDS = len(Product._fields)
+_PITCH = 1 + 3 * _WORDS  # a call's routine; its first arguments, their strides, its present ones
+
+
+class Replay(NamedTuple):
+    team: Team
+    steps: Int
+    calls: Int  # in each step
+    table: Ints
+    table_address: Int
+
+
+_read_replay, _read_arguments = reader(Replay), reader(Product)
+
+
+def replay(address: Int, me: Int, memory: Floats) -> bool:
+    job = _read_replay(address)
+    board = as_ints(workspace(memory, 16 + board_size(job.team)))
+    phase, task = 0, NO_TASK
+    while True:
+        phase, task = next_task(job.team, board, me, phase, task)
+        if task == NO_TASK:
+            return phase == job.team.phases
+        for step in range(job.steps):
+            for index in range(task * job.calls, (task + 1) * job.calls):
+                entry, present = job.table + index * _PITCH, 1 + 2 * _WORDS
+                for word in range(_WORDS):
+                    entry[present + word] = entry[1 + word] + step * entry[1 + _WORDS + word]
+                call(entry[0], _read_arguments(job.table_address + 8 * (index * _PITCH + present)))
+
+
+def replayer(
+    calls: Callable[[int, int], list[Call]], tasks: int, steps: int, threads: int
+) -> Callable[[], None]:
+    """A function that makes `calls(task, step)` for each task, step after step.
+
+    Each argument must be linear in the step. The caller keeps alive the arrays in them.
+    """
+    lists = [(calls(task, 0), calls(task, min(1, steps - 1))) for task in range(tasks)]
+    pairs = [pair for first, second in lists for pair in zip(first, second, strict=True)]
+    table = np.zeros((len(pairs), _PITCH), np.int64)
+    for entry, ((routine, first), (_, second)) in zip(table, pairs, strict=True):
+        entry[: 1 + len(first)] = routine, *words(first)
+        entry[1 + _WORDS :][: len(first)] = words(second) - entry[1 : 1 + len(first)]
+    team = Team(min(threads, tasks), 1, tasks)
+    job = Replay(team, steps, len(pairs) // tasks, table, table.ctypes.data)
+    return runner(compiler.kernel(replay), job, 16 + board_size(team))
