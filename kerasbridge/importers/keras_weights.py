@@ -1,7 +1,6 @@
 """Keras weights without their architecture: shapes and names tell what each layer is."""
 
 import re
-import warnings
 from collections import defaultdict
 from typing import Any
 
@@ -163,13 +162,14 @@ def _check_hard_sigmoid(
                     f"layer {place.node.layer!r} uses {activation}, and the Keras that wrote "
                     f"them has another slope.\nBuild the layer with {spelled}."
                 )
-    doubtful = any(place.settings.get("gate_activation") == SIGMOID for place in places)
+    # The default itself, as opposed to a sigmoid that the user has spelled out.
+    doubtful = any(place.settings.get("gate_activation") is SIGMOID for place in places)
     known = all("gate_activation" in op.settings for ops in series for op in ops if _gated(op))
     if release.version < (2, 3) and doubtful and not known:
-        warnings.warn(
-            "These weights are from a Keras before 2.3, whose gates were hard sigmoids unless its "
-            f"user chose otherwise. If so, build the layers with gate_activation={spelled}.",
-            stacklevel=5,
+        raise ConversionError(
+            "it does not record the gates' activation, and before Keras 2.3 and TensorFlow 2 that "
+            f"was a hard sigmoid by default.\nBuild the layers with gate_activation={spelled}, or "
+            'with gate_activation="sigmoid" if they were trained with that.'
         )
 
 

@@ -65,8 +65,8 @@ def test_gru_variant_and_head_activation_must_agree():
 
 def test_version_of_bare_weights_tells_of_the_gates(old_weights):
     assert_refused(forecaster(gate_activation="hard_sigmoid"), old_weights, "another slope")
-    with pytest.warns(match="hard sigmoids"):
-        kerasbridge.load_weights(forecaster(), old_weights)
+    assert_refused(forecaster(), old_weights, "hard sigmoid by default")
+    kerasbridge.load_weights(forecaster(gate_activation="sigmoid"), old_weights)
     kerasbridge.load_weights(model := forecaster(gate_activation=OLD_GATES), old_weights)
     assert_gives_golden(model, "forecaster")
 
