@@ -3,7 +3,7 @@
 From the top: `recurrent`, `feedforward` and `conv_lstm` prepare a call; `scan` and `slide` are the
 compiled loops, whose work `team` shares among threads; `product`, `gates` and `rowwise` are
 the SIMD routines that they call, written with `emit` and `vector`; `compiler` builds and caches it.
-`matmul` lends the product to training.
+For training, `tape` lists calls of `product` and `adjoint`, and `replay` makes them at every step.
 """
 
 from collections.abc import Callable
