@@ -17,6 +17,15 @@ MAX_JSON_DEPTH = 200  # a model inside a model adds three levels
 MAX_PROTOBUF_BYTES = 2 * 2**30
 MAX_PROTOBUF_FIELDS = 3_000_000
 
+# Translating layers, where a few settings can ask for any amount of work.
+MAX_CALLS = 50_000  # of layers, counted through nested models
+MAX_NAME_LENGTH = 4_000  # of a layer, with those of the models around it
+MAX_TABLE_ELEMENTS = 2**24  # in one array that is made from settings
+FREE_TABLE_BYTES = 512 * MIB  # for all of those together
+MAX_WEIGHT_GROWTH = 16  # weights are widened, and tied ones are stored twice
+LOWERING_SECONDS = 15  # of processor time
+LOWERING_BYTES_PER_SECOND = 4 * MIB  # that time grows with the weights at this rate
+
 # The process that runs libhdf5.
 HDF5_STALL_SECONDS = 3  # of processor time on any one object
 HDF5_SECONDS = 120  # by the clock, for a whole file

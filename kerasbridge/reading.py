@@ -64,3 +64,5 @@ def understand(
         return Reading(label, raw, writer, spec, lower(spec, writer, supplied, dtype))
     except ConversionError as error:
         raise ConversionError(f"Cannot convert {label}: {error}") from error
+    except MemoryError:
+        raise ConversionError(f"There is not enough memory to convert {label}.") from None

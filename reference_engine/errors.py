@@ -17,6 +17,10 @@ class ShapeError(EngineError):
     """Values whose shapes do not fit the operation that receives them."""
 
 
+class TooLargeError(ShapeError):
+    """A value of more axes or elements than any real model has."""
+
+
 class InputError(EngineError):
     """Data that the model cannot take."""
 

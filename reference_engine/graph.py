@@ -1,6 +1,5 @@
 """A model as data: named values, and the ops that make them, in running order."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,9 +9,7 @@ from typing import Any, NamedTuple
 from reference_engine.errors import ConfigError, ShapeError
 from reference_engine.ops import Op
 from reference_engine.ops.base import Precision
-from reference_engine.shapes import BATCH, Free, Kind, Shape, TensorType, varies_with
-
-MAX_VALUE_ELEMENTS = 1 << 32  # in one sample of any value
+from reference_engine.shapes import BATCH, Free, Kind, Shape, TensorType, check_size, varies_with
 
 
 class Input(NamedTuple):
@@ -63,9 +60,9 @@ class Graph:
         named = [v for layer in self.layers for v in layer.inputs + layer.outputs if v is not None]
         if missing := {*self.outputs, *named} - known:
             raise ConfigError(f"nothing produces the values {sorted(missing)}")
-        for name, value in self.types.items():  # inference is the check of every shape
-            if math.prod(d for d in value.shape if isinstance(d, int)) > MAX_VALUE_ELEMENTS:
-                raise ConfigError(f"the value {name!r} of shape {value.shape} is too large")
+        for spec in self.inputs:
+            check_size(spec.shape)
+        self.types  # noqa: B018 - inference is the check of every other shape
 
     @cached_property
     def ops(self) -> dict[str, Op]:
@@ -80,15 +77,25 @@ class Graph:
         """The type of every value for these input shapes."""
         pairs = zip(self.inputs, shapes, strict=True)
         types = {spec.name: TensorType(shape, spec.kind) for spec, shape in pairs}
+        samples = self._samples(shapes)
         for node in self.nodes:
             try:
                 results = node.op.infer(*operands(node, types))
+                for result in results:
+                    check_size(result.shape, samples)
             except ShapeError as error:
                 raise ShapeError(f"layer {node.layer!r}: {error}") from error
             if len(results) != len(node.outputs):
                 raise ConfigError(f"{node.name!r} has {len(results)} outputs")
             types.update(zip(node.outputs, results, strict=True))
         return types
+
+    def _samples(self, shapes: Sequence[Shape]) -> int:
+        for spec, shape in zip(self.inputs, shapes, strict=True):
+            for dim, size in zip(spec.shape, shape, strict=False):
+                if dim == BATCH and isinstance(size, int):
+                    return max(size, 1)
+        return 1
 
     @cached_property
     def batch_first(self) -> bool:

@@ -5,17 +5,20 @@ those formulas through a graph shows which axis is the batch and which is time, 
 whether the graph can be run in pieces or streamed.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from reference_engine.errors import ShapeError
+from reference_engine.errors import ShapeError, TooLargeError
 
 Array: TypeAlias = np.ndarray[Any, Any]
 Kind: TypeAlias = Literal["bool", "int", "float"]
 KINDS: tuple[Kind, ...] = ("bool", "int", "float")  # in order of promotion
+MAX_RANK = 32
+MAX_VALUE_ELEMENTS = 1 << 32  # in one sample of any value
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,16 @@ def fixed(dim: Dim, what: str) -> int:
     if isinstance(dim, Free):
         raise ShapeError(f"{what} must have a fixed size, but it is {dim}")
     return dim
+
+
+def check_size(shape: Sequence[Dim], samples: int = 1) -> None:
+    if len(shape) > MAX_RANK:
+        raise TooLargeError(f"a value has {len(shape):,} axes, and the limit is {MAX_RANK}")
+    if math.prod(d for d in shape if isinstance(d, int)) > MAX_VALUE_ELEMENTS * samples:
+        raise TooLargeError(
+            f"a value of shape {tuple(shape)} is too large: the limit is "
+            f"{MAX_VALUE_ELEMENTS:,} elements a sample"
+        )
 
 
 def broadcast(*shapes: Shape) -> Shape:

@@ -12,19 +12,11 @@ from kerasbridge.lowering.core import bias_of, project
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import leaves
-from kerasbridge.tracing import Size, Tensor, apply_all
+from kerasbridge.tracing import Tensor, apply_all
 from kerasbridge.tracing.arithmetic import where
+from kerasbridge.tracing.movement import lags
 from reference_engine.activations import LINEAR, SIGMOID, Activation
 from reference_engine.ops.linear import Attention
-
-
-def _lags(layer: Layer, queries: Any, keys: Any) -> Any:
-    """(queries, keys): how many steps each key lies before each query."""
-    rows, columns = (
-        n.positions() if isinstance(n, Size) else layer.tensor(np.arange(n))
-        for n in (queries, keys)
-    )
-    return rows[:, None] - columns
 
 
 def _all_of(masks: list[Any]) -> Any:
@@ -32,14 +24,17 @@ def _all_of(masks: list[Any]) -> Any:
     return reduce(np.logical_and, masks) if masks else None
 
 
-def _attend(q: Any, k: Any, v: Any, mask: Any, causal: bool, zero_masked: bool) -> list[Any]:
+def _attend(
+    layer: Layer, q: Any, k: Any, v: Any, mask: Any, causal: bool, zero_masked: bool
+) -> list[Any]:
     """The output and the weights, from (batch, heads, steps, width) values."""
     mask = None if mask is None else np.expand_dims(mask, tuple(range(4 - mask.ndim)))
     y, weights = apply_all(Attention(causal), q, k, v, mask)
     if mask is None or not zero_masked:
         return [y, weights]
     # Masked weights are zero already, except where a query may look nowhere.
-    somewhere = np.where(mask, weights, 0).sum(-1, keepdims=True) > 0.5
+    earlier = lags(q.builder, q.shape[2], k.shape[2]) >= 0 if causal else None
+    somewhere = _all_of([mask, earlier]).any(-1, keepdims=True)
     return [np.where(somewhere, y, 0), np.where(somewhere, weights, 0)]
 
 
@@ -66,10 +61,10 @@ def single_head(layer: Layer) -> Any:
     if mode == "dot" and query.ndim == 3:
         operands = [query * scale if scaled else query, key, value, mask]
         q, k, v, mask = (None if x is None else x[:, None] for x in operands)
-        y, weights = (x[:, 0] for x in _attend(q, k, v, mask, causal, zero_masked))
+        y, weights = (x[:, 0] for x in _attend(layer, q, k, v, mask, causal, zero_masked))
     else:
         if causal:
-            mask = _all_of([mask, _lags(layer, query.shape[-2], key.shape[-2]) >= 0])
+            mask = _all_of([mask, lags(query.builder, query.shape[-2], key.shape[-2]) >= 0])
         weights = masked_softmax(_scores(layer, mode, query, key, scale), mask, -1, zero_masked)
         y = weights @ value
     if query_mask is not None:
@@ -128,10 +123,12 @@ def multi_head(layer: Layer) -> Any:
     if query.ndim == 3 and axes == (1,):
         mask = mask[:, None] if mask is not None and mask.ndim == 3 else mask
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
-        y, weights = _attend(q, k, v, mask, causal, zero_masked)
+        y, weights = _attend(layer, q, k, v, mask, causal, zero_masked)
         y = y.swapaxes(1, 2)
     else:
-        mask = _all_of([mask, _lags(layer, q.shape[1], k.shape[1])[None] >= 0 if causal else None])
+        mask = _all_of(
+            [mask, lags(q.builder, q.shape[1], k.shape[1])[None] >= 0 if causal else None]
+        )
         y, weights = _attend_over(axes, q, k, v, mask, layer.rules.softmax_zeroes_masked)
     if layer.get("use_gate", False):
         y = y * _heads(layer, query, "gate", heads, value_width, SIGMOID)
@@ -161,7 +158,7 @@ def _multi_head_mask(layer: Layer, query: Tensor, value: Tensor, key: Tensor | N
         for mask in (layer.mask_of(value, "value_mask"), keyed):
             masks.append(None if mask is None else mask[..., None, :])
     if window := layer.get("sliding_window", None):
-        masks.append(np.abs(_lags(layer, query.shape[1], value.shape[1]))[None] < window)
+        masks.append(np.abs(lags(query.builder, query.shape[1], value.shape[1]))[None] < window)
     return _all_of(masks)
 
 

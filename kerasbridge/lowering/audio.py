@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.lowering.layer import Blocker, Layer
-from kerasbridge.lowering.preprocessing import counting
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_first, convolve
+from kerasbridge.tracing.tables import counting, require_table
 from reference_engine.ops.windows import Window
 
-_MAX_FFT_LENGTH = 1 << 14  # the basis grows with its square
+_MAX_FFT_LENGTH = 1 << 13  # the basis grows with its square
 
 
 @lowers("STFTSpectrogram")
@@ -91,6 +91,7 @@ def _mel_filters(layer: Layer, frequencies: int) -> np.ndarray:
     highest = layer.get("sampling_rate") / 2
     low, high = np.log1p(np.array([layer.get("min_freq"), layer.get("max_freq", highest)]) / 700)
     bins = layer.get("num_mel_bins")
+    require_table(frequencies, bins)
     places = (
         (np.log1p(np.linspace(0, highest, frequencies) / 700) - low) / (high - low) * (bins + 1)
     )

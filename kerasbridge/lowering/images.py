@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.lowering.layer import Blocker, Layer
-from kerasbridge.lowering.preprocessing import counting, one_hot
+from kerasbridge.lowering.preprocessing import one_hot
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_last
 from kerasbridge.tracing import Tensor, apply
+from kerasbridge.tracing.tables import counting, require_table
 from reference_engine.ops.resize import Resize
 
 _RANDOM = """Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing Flip
@@ -136,5 +137,6 @@ def equalise_tiles(layer: Layer, x: Any) -> Any:
 
 def _blend(tiles: int, size: int) -> np.ndarray:
     """(tiles, pixels): each tile's share in each pixel, falling off linearly from its centre."""
+    require_table(tiles, tiles, size)
     places = np.clip(counting(tiles * size) / size - 0.5, 0, tiles - 1)
     return np.maximum(1 - np.abs(places - counting(tiles)[:, None]), 0)

@@ -10,8 +10,8 @@ from typing import Any
 from kerasbridge.errors import ConversionError
 from kerasbridge.lowering.registry import REFUSED
 from kerasbridge.spec import LayerSpec, ModelSpec, Ref, leaves
-from reference_engine.graph import MAX_VALUE_ELEMENTS, Input
-from reference_engine.shapes import ANY, BATCH, STEPS, Dim, Kind, free
+from reference_engine.graph import Input
+from reference_engine.shapes import ANY, BATCH, MAX_VALUE_ELEMENTS, STEPS, Dim, Kind, free
 
 _RECURRENT = ("SimpleRNN", "LSTM", "GRU", "RNN", "ConvLSTM", "Bidirectional")
 

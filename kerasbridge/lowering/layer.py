@@ -12,8 +12,10 @@ from typing import Any, Protocol
 import numpy as np
 
 from kerasbridge.dialects.rules import Rules
+from kerasbridge.lowering.budget import BoundedBuilder
 from kerasbridge.spec import LayerSpec, ModelSpec, leaves
-from kerasbridge.tracing import Builder, Tensor, Traced, lift
+from kerasbridge.tracing import Tensor, Traced, lift
+from kerasbridge.tracing.tables import require_table
 from reference_engine.ops.base import Precision
 
 _REQUIRED: Any = object()
@@ -41,7 +43,7 @@ class Blocker(Exception):
 
 class Context(Protocol):
     model: ModelSpec
-    builder: Builder
+    builder: BoundedBuilder
     rules: Any
     dtype: Precision
 
@@ -130,13 +132,15 @@ class Layer:
         self._read.add(("weight", name))
         array = self.spec.weights.get(name)
         if array is None and default is not None:
-            return np.broadcast_to(np.float32(default), [size or 1 for size in shape])
+            sizes = [size or 1 for size in shape]
+            require_table(*sizes)
+            return np.broadcast_to(np.float32(default), sizes)
         if array is None:
             raise Blocker(f"its weight {name!r} is missing")
         if array.dtype.kind != "f" and name != "count":
             raise Blocker(f"its weight {name!r} is of type {array.dtype}, so it is quantised")
-        sizes = zip(shape, array.shape, strict=False)
-        if array.ndim != len(shape) or any(want not in (None, have) for want, have in sizes):
+        pairs = zip(shape, array.shape, strict=False)
+        if array.ndim != len(shape) or any(want not in (None, have) for want, have in pairs):
             wanted = str(shape).replace("None", "any")
             raise Blocker(f"its weight {name!r} has shape {array.shape}, but should have {wanted}")
         return array

@@ -11,6 +11,7 @@ from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_first, convolution_window
 from kerasbridge.tracing import Tensor
+from kerasbridge.tracing.tables import counting, require_table
 from reference_engine.shapes import fixed
 
 
@@ -24,7 +25,9 @@ def locally_connected(layer: Layer) -> Tensor:
         window = window._replace(padding=tuple((n // 2, (n - 1) // 2) for n in window.size))
     positions = [fixed(n, "an axis") for n in window.output_space(space)]
     # For each position, the flat indices of its taps; -1 where they fall on padding.
-    taps = window.view(np.arange(math.prod(space)).reshape(1, *space, 1), fill=-1)
+    window.check()
+    require_table(*positions, *window.size)
+    taps = window.view(counting(math.prod(space)).reshape(1, *space, 1), fill=-1)
     taps = taps.reshape(math.prod(positions), -1)
     kernel = _kernel(layer, taps, space, channels, positions) * (taps >= 0)[..., None, None]
     seen = np.take(x.reshape(batch, -1, channels), np.maximum(taps, 0), 1)

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.tracing import Tensor, apply
+from kerasbridge.tracing.tables import require_table
 from reference_engine.ops.norm import BatchNorm, LayerNorm
 
 
@@ -126,6 +127,7 @@ def normalization(layer: Layer) -> Tensor:
             values = _along(layer, name, axes)
         else:
             shape = [int(x.shape[axis]) for axis in axes]
+            require_table(*shape)
             values = np.asarray(given, layer.context.dtype)
             fits = values.size == np.prod(shape)
             values = values.reshape(shape) if fits else np.broadcast_to(values, shape)

@@ -10,6 +10,7 @@ from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_last, rank_of
 from kerasbridge.tracing import Tensor, apply
 from kerasbridge.tracing.movement import cut
+from kerasbridge.tracing.tables import require_table
 from reference_engine.ops.windows import Pool, Window
 
 
@@ -48,6 +49,7 @@ def adaptive_pooling(layer: Layer, x: Any) -> Any:
         length = int(x.shape[axis])
         if count > length:
             raise Blocker("its output is larger than its input")
+        require_table(count)
         # Keras pools by two window sizes only, the smaller of which can overreach its bin.
         small = math.ceil(length / count)
         starts = [n * length // count for n in range(count)]

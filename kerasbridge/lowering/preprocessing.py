@@ -7,9 +7,7 @@ import numpy as np
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.tracing import Tensor
-from reference_engine.errors import ShapeError
-
-MAX_CATEGORIES = 1 << 24
+from kerasbridge.tracing.tables import counting, require_table
 
 
 @lowers("Rescaling", keeps_mask=True)
@@ -18,12 +16,6 @@ def rescaling(layer: Layer) -> Tensor:
     if np.any(offset := layer.get("offset", 0)):
         y = y + layer.constant(offset, "offset")
     return y
-
-
-def counting(count: int) -> np.ndarray:
-    if not 0 <= count <= MAX_CATEGORIES:
-        raise ShapeError(f"a range of {count} numbers is too long")
-    return np.arange(count)
 
 
 def one_hot(ids: Any, depth: int, axis: int = -1) -> Any:
@@ -51,10 +43,20 @@ def category_encoding(layer: Layer) -> Any:
     return _encode(layer, layer.input, depth, layer.get("output_mode"))
 
 
+def _adapted_edges(layer: Layer) -> Any:
+    """tf.keras stores a weighted summary of the data, and takes its quantiles on loading."""
+    (values, counts), step = layer.weight("summary", 2, None), 1 / layer.get("num_bins")
+    if len(values) * step < 1:
+        return values[:-1]
+    totals = counts.cumsum()
+    return np.interp(step + np.arange(0, 1, step), totals / totals[-1], values)[:-1]
+
+
 @lowers("Discretization")
 def discretization(layer: Layer) -> Any:
     layer.ignore("num_bins epsilon")
-    edges = np.asarray(layer.get("bin_boundaries"), np.float32)
+    adapted = "summary" in layer.spec.weights
+    edges = np.array(_adapted_edges(layer) if adapted else layer.get("bin_boundaries"), "float32")
     bins = len(edges) - (layer.x[..., None] < edges).sum(-1)  # so that NaN falls into the last
     return _encode(layer, bins, len(edges) + 1, layer.get("output_mode", "int"))
 
@@ -69,6 +71,7 @@ def integer_lookup(layer: Layer) -> Any:
     mask, unknown = layer.get("mask_token", None), layer.get("oov_token", -1)
     if not spares or layer.get("oov_method", "floormod") != "floormod":
         raise Blocker("unknown ids are an error or are hashed, which the engine cannot do")
+    require_table(spares)
     given = list(layer.get("vocabulary"))
     specials = [mask] * (mask is not None and mode == "int") + [unknown] * spares
     skipped = len(specials) if given[: len(specials)] == specials else 0

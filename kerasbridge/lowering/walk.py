@@ -11,18 +11,17 @@ from kerasbridge.dialects.rules import Watched
 from kerasbridge.dialects.topology import parse_layer
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.lowering import custom
+from kerasbridge.lowering.budget import BoundedBuilder
 from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.lowering.registry import LOWERINGS, REFUSED
 from kerasbridge.lowering.schedule import schedule
 from kerasbridge.spec import LayerSpec, ModelSpec, Ref, ShapeOf, leaves, map_leaves
-from kerasbridge.tracing import Builder, Tensor, TraceError, apply
+from kerasbridge.tracing import Tensor, TraceError, apply
 from reference_engine.errors import EngineError
 from reference_engine.graph import LayerCall
 from reference_engine.ops.base import Precision
 from reference_engine.ops.elementwise import Cast
 from reference_engine.shapes import ANY, TensorType
-
-MAX_CALLS = 200_000  # of layers; nested models that call one another could multiply without end
 
 
 class Failure(NamedTuple):
@@ -51,7 +50,6 @@ class Walk:
     rules: Watched
     dtype: Precision
     custom_layers: custom.CustomLayers
-    builder: Builder = field(default_factory=Builder)
     calls: list[LayerCall] = field(default_factory=list)
     frozen: set[str] = field(default_factory=set)
     dropout: dict[str, dict[str, float]] = field(default_factory=dict)  # by layer and setting
@@ -62,7 +60,7 @@ class Walk:
         self._names = Counter(layer.name for layer in self.model.walk())
         self._counts: Counter[str] = Counter()
         self._stack: list[Layer] = []
-        self._budget = MAX_CALLS
+        self.builder = BoundedBuilder(self.model)
 
     def run_model(self, model: ModelSpec, inputs: list[Any], outer: Layer | None = None) -> Any:
         if len(inputs) != len(model.inputs):
@@ -157,9 +155,7 @@ class Walk:
         return guess
 
     def lower(self, layer: Layer) -> Any:
-        self._budget -= 1
-        if self._budget < 0:
-            raise ConversionError(f"it calls layers more than {MAX_CALLS:,} times")
+        self.builder.spend()
         if (training := layer.kwargs.get("training")) is not None:
             layer.training = training is not False and not self.rules.predict_overrides_training
         self._stack.append(layer)

@@ -1,13 +1,11 @@
 """Collects the nodes of a graph as lowerings and traced functions call for them."""
 
-import math
 from collections import Counter
 from typing import Any
 
-from reference_engine.errors import ShapeError
-from reference_engine.graph import MAX_VALUE_ELEMENTS, Node
+from reference_engine.graph import Node
 from reference_engine.ops import Op
-from reference_engine.shapes import TensorType
+from reference_engine.shapes import TensorType, check_size
 
 
 class Builder:
@@ -22,8 +20,7 @@ class Builder:
         self._counts: Counter[tuple[str, str]] = Counter()
 
     def define(self, name: str, value_type: TensorType) -> str:
-        if math.prod(d for d in value_type.shape if isinstance(d, int)) > MAX_VALUE_ELEMENTS:
-            raise ShapeError(f"a value of shape {value_type.shape} is too large")
+        check_size(value_type.shape)
         name = self._unique("value", name)
         self.types[name] = value_type
         return name

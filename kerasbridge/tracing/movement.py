@@ -7,6 +7,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kerasbridge.tracing.arithmetic import promoted, where
+from kerasbridge.tracing.builder import Builder
+from kerasbridge.tracing.tables import counting, require_table
 from kerasbridge.tracing.tensor import (
     Size,
     Tensor,
@@ -123,6 +125,30 @@ def _hstack(arrays: Sequence[Any]) -> Tensor:
     return concatenate(arrays, min(np.ndim(arrays[0]) - 1, 1))
 
 
+@traces("append")
+def _append(x: Any, values: Any, axis: int) -> Tensor:
+    return concatenate([x, values], axis)
+
+
+def lags(builder: Builder, rows: Any, columns: Any) -> Any:
+    """(rows, columns): how far each column lies before each row."""
+    down, across = (
+        n.positions() if isinstance(n, Size) else lift(builder, counting(n))
+        for n in (rows, columns)
+    )
+    return down[:, None] - across
+
+
+@traces("tril")
+def _tril(x: Tensor, k: int = 0) -> Tensor:
+    return where(lags(x.builder, *x.shape[-2:]) >= -k, x, x.dtype.type())
+
+
+@traces("triu")
+def _triu(x: Tensor, k: int = 0) -> Tensor:
+    return where(lags(x.builder, *x.shape[-2:]) <= -k, x, x.dtype.type())
+
+
 def cut(x: Tensor, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Tensor:
     start, stop, step = (None if n is None else int(n) for n in (start, stop, step))
     axis, step = normalize_axis_index(axis, x.ndim), 1 if step is None else step
@@ -164,7 +190,9 @@ def _roll(x: Tensor, shift: Any, axis: Any) -> Tensor:
 
 @traces("diff")
 def _diff(x: Tensor, n: int = 1, axis: int = -1) -> Tensor:
-    for _ in range(min(n, MAX_PARTS)):
+    if n > MAX_PARTS:
+        raise ShapeError(f"{n} differences are too many")
+    for _ in range(n):
         x = cut(x, axis, 1) - cut(x, axis, None, -1)
     return x
 
@@ -175,9 +203,8 @@ def _repeat(x: Tensor, repeats: Any, axis: int | None = None) -> Tensor:
     if isinstance(repeats, Size) and x.dims[axis] == 1:
         return _stretch(x, axis, repeats)
     if len(counts := _sequence(repeats)) > 1:
-        return take(
-            x, np.repeat(np.arange(int(x.shape[axis])), np.minimum(counts, MAX_PARTS)), axis
-        )
+        require_table(sum(map(int, counts)))
+        return take(x, np.repeat(counting(int(x.shape[axis])), counts), axis)
     return x if int(counts[0]) == 1 else apply(Repeat(axis, int(counts[0])), x)
 
 
@@ -232,7 +259,7 @@ def _take_along_axis(x: Any, indices: Any, axis: int = -1) -> Any:
     x, indices = (lift(builder_of((x, indices)), value) for value in (x, indices))
     axis = normalize_axis_index(axis, x.ndim)
     size = x.shape[axis]
-    places = size.positions() if isinstance(size, Size) else np.arange(size)
+    places = size.positions() if isinstance(size, Size) else counting(size)
     chosen = np.where(indices < 0, indices + size, indices)[..., None] == places
     candidates = np.expand_dims(np.moveaxis(x, axis, -1), axis)
     return np.where(chosen, candidates, 0).sum(-1).astype(x.dtype)

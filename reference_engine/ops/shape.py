@@ -14,6 +14,7 @@ from reference_engine.shapes import (
     Free,
     Shape,
     TensorType,
+    check_size,
     derived,
     factors,
     is_unknown,
@@ -60,6 +61,7 @@ class Reshape(Op):
 
 def resolve_shape(shape: Shape, target: list[Dim]) -> Shape:
     """Check that `target` holds as many elements as `shape`, and work out its -1."""
+    check_size([1] * len(target))  # the rank, before any long product
     have, want = factors(shape), factors(dim for dim in target if dim != -1)
     left = [dim for dim in have if isinstance(dim, Free)]
     unmatched = []

@@ -7,13 +7,14 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from reference_engine.activations import LINEAR, Activation
-from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.errors import ConfigError, ShapeError, TooLargeError
 from reference_engine.layout import packed_copy, per_channel
 from reference_engine.ops.base import Op
-from reference_engine.shapes import Array, Dim, Shape, TensorType, fixed, product, same
+from reference_engine.shapes import Array, Dim, Shape, TensorType, check_size, fixed, product, same
 
 Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
 Padding = Literal["same"] | Pads  # `same` is TensorFlow's: ceil(size / stride) positions
+MAX_REACH = 1 << 20  # of a window along one axis, with its dilation and padding
 _PATCH_ELEMENTS = 1 << 18  # copied at once for a matrix product; small enough to stay in cache
 
 
@@ -31,6 +32,10 @@ class Window(NamedTuple):
             or min(map(min, pads)) < 0
         ):
             raise ConfigError(f"invalid {self}")
+        reach = [span + sum(pad) for span, pad in zip(self.spans, pads, strict=True)]
+        check_size(reach)
+        if max(*reach, *self.strides) > MAX_REACH:
+            raise TooLargeError(f"its window or stride is past the limit of {MAX_REACH:,} places")
 
     @property
     def spans(self) -> tuple[int, ...]:

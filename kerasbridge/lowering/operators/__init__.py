@@ -7,7 +7,8 @@ from typing import Any
 from kerasbridge.lowering import activations
 from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.lowering.registry import lowers
-from kerasbridge.spec import OPERATION, map_leaves
+from kerasbridge.spec import OPERATION, leaves, map_leaves
+from kerasbridge.tracing import Traced
 
 
 def _call(
@@ -17,12 +18,14 @@ def _call(
         raise Blocker(f"the operation {name!r} is not supported", custom_name=layer.spec.name)
     kwargs = {key: value for key, value in kwargs.items() if key != "name" and value is not None}
     try:
-        signature(table[name]).bind(*args, **kwargs)
+        bound = signature(table[name]).bind(*args, **kwargs)
     except TypeError as error:
         raise Blocker(f"{name} is called in a way that is not supported: {error}") from error
     layer.ignore_all()
     for key in layer.kwargs:
         layer.argument(key)
+    if not any(isinstance(leaf, Traced) for leaf in leaves([args, kwargs])):
+        return layer.context.builder.folded(table[name], *bound.args, **bound.kwargs)
     return map_leaves(unmasked, table[name](*args, **kwargs))
 
 

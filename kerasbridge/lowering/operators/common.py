@@ -10,10 +10,10 @@ import numpy as np
 
 from kerasbridge.lowering import activations
 from kerasbridge.lowering.layer import Blocker
-from kerasbridge.lowering.preprocessing import counting
 from kerasbridge.spec import ShapeOf, leaves
 from kerasbridge.tracing import Size, Tensor, Traced, lift
 from kerasbridge.tracing.arithmetic import compute
+from kerasbridge.tracing.tables import counting
 from reference_engine.activations import Activation, erf
 
 Function = Callable[..., Any]
