@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from kerasbridge.containers import is_fused
 from kerasbridge.errors import ConversionError
 from kerasbridge.exporters import FORMATS, choose_format, export
 from kerasbridge.lowering.custom import CustomLayers
@@ -40,9 +41,11 @@ def load(
     """
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
-    return Model(
-        source_of(path, weights, custom_layers, keras_version).graph(dtype), backend, dtype
-    )
+    source = source_of(path, weights, custom_layers, keras_version)
+    model = Model(source.graph(dtype), backend, dtype)
+    if not is_fused(source.path):
+        model.origins = tuple(file.resolve() for file in source.files)
+    return model
 
 
 def convert(
@@ -66,7 +69,12 @@ def convert(
     if isinstance(source, Model):
         if path is None:
             raise ConversionError("A model in memory needs a destination.")
-        graph, inputs = source.graph, []
+        if weights or custom_layers or keras_version:
+            raise ConversionError(
+                "A model in memory is already read.\n"
+                "Pass weights, custom_layers and keras_version to kerasbridge.load."
+            )
+        graph, inputs = source.graph, list(source.origins)
     else:
         opened = source_of(source, weights, custom_layers, keras_version)
         graph, inputs, path = (

@@ -9,14 +9,15 @@ from kerasbridge.errors import ConversionError
 from reference_engine.atomic import replacing
 
 _OTHER_NAME = "Choose another name for the output."
+_SIGNATURE = b"written by kerasbridge"  # in the first line of generated code
 
 
 @contextmanager
 def new_file(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
     """Yield a temporary path with the output's suffix, which becomes `path` if all goes well."""
     with _reporting(path):
-        target = checked_target(path, inputs)
-        with replacing(target) as temporary:
+        checked_target(path, inputs)
+        with replacing(Path(path)) as temporary:
             yield temporary
 
 
@@ -27,8 +28,9 @@ def new_folder(path: Path, inputs: Sequence[Path] = ()) -> Iterator[Path]:
 
     with _reporting(path):
         target = checked_target(path, inputs, folder=True)
-        # A rename cannot cross into a mounted folder.
-        home = target if os.path.ismount(target) else target.parent
+        # A rename cannot cross into a mounted folder, and a home folder's parent is closed.
+        apart = os.path.ismount(target) or not os.access(target.parent, os.W_OK)
+        home = target if apart and target.exists() else target.parent
         temporary = home / f".partial-{os.urandom(6).hex()}"
         try:
             temporary.mkdir()
@@ -47,7 +49,7 @@ def _move_in(temporary: Path, target: Path, inputs: Sequence[Path]) -> None:
     earlier = [name for name in names if os.path.lexists(target / name)]
     for name in earlier:
         _protect(target / name, inputs)
-        if earlier != names or (target / name).is_dir():
+        if earlier != names or not _is_like(target / name, temporary / name):
             raise ConversionError(
                 f"{target} already has a {name}, but is not an earlier output of this kind.\n"
                 f"{_OTHER_NAME}"
@@ -66,6 +68,16 @@ def _move_in(temporary: Path, target: Path, inputs: Sequence[Path]) -> None:
         raise
 
 
+def _is_like(earlier: Path, new: Path) -> bool:
+    """Any PyTorch project may have a `model.py` and its weights, but only ours are signed."""
+
+    def signed(path: Path) -> bool:
+        with path.open("rb") as file:
+            return _SIGNATURE in file.readline(200)
+
+    return earlier.is_file() and (signed(earlier) or not signed(new))
+
+
 def checked_target(path: Path, inputs: Sequence[Path], folder: bool = False) -> Path:
     """Where `path` leads, if an output may go there. Long jobs call this before they start."""
     with _reporting(path):
@@ -77,7 +89,7 @@ def checked_target(path: Path, inputs: Sequence[Path], folder: bool = False) -> 
             )
         if folder and target.exists() and not target.is_dir():
             raise ConversionError(f"{path} is a file, and this output is a folder.\n{_OTHER_NAME}")
-        if not folder and target.exists() and not target.is_file():
+        if not folder and os.path.exists(path) and not os.path.isfile(path):
             raise ConversionError(f"{path} is a folder or a device, not a file.\n{_OTHER_NAME}")
     return target
 

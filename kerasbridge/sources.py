@@ -14,6 +14,11 @@ from reference_engine.file import read_graph
 from reference_engine.graph import Graph
 from reference_engine.ops.base import Precision
 
+_EXAMPLES = {
+    "model": "Name a Keras file, or a .py file with: model = reference_engine.Sequential([...])",
+    "custom_layers": 'Add a line such as: custom_layers = {"lambda_1": lambda x: x / 255}',
+}
+
 
 @dataclass(frozen=True)
 class Source:
@@ -34,11 +39,7 @@ class Source:
     @property
     def is_python(self) -> bool:
         """A model file under a `.py` name is still a model file, and is not run."""
-        if self.path.suffix != ".py" or not self.path.is_file():
-            return False
-        with self.path.open("rb") as file:
-            start = file.read(4096)
-        return b"\0" not in start and not start.lstrip().startswith(b"{")
+        return self.path.suffix == ".py" and containers.could_be_code(self.path)
 
     @property
     def is_keras(self) -> bool:
@@ -85,8 +86,8 @@ def _run_user_file(path: Path, name: str) -> Any:
         raise ConversionError(f"{path} is not a Python file: it must exist and end in .py.")
     try:
         variables = runpy.run_path(str(path))
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a script's exit(0) would pass for success
         raise ConversionError(f"{path} failed: {type(error).__name__}: {error}") from error
     if name not in variables:
-        raise ConversionError(f"{path} does not define `{name}`.")
+        raise ConversionError(f"{path} does not define `{name}`.\n{_EXAMPLES[name]}")
     return variables[name]

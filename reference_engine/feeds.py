@@ -102,7 +102,10 @@ def cast_inputs(graph: Graph, arrays: list[Array]) -> list[Array]:
     """The arrays in the graph's own types. Floats for an integer input are truncated."""
     cast = []
     for spec, array in zip(graph.inputs, arrays, strict=True):
-        if spec.kind == "int" and array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise InputError(f"input {spec.name!r} takes integers, but holds NaN or infinity")
+        if spec.kind == "int" and not np.can_cast(array.dtype, np.int64) and array.size:
+            if not np.isfinite(array).all():
+                raise InputError(f"input {spec.name!r} takes integers, but holds NaN or infinity")
+            if not -(2**63) <= int(array.min()) <= int(array.max()) < 2**63:
+                raise InputError(f"input {spec.name!r} holds a number beyond 64-bit integers")
         cast.append(array.astype(dtype_of(spec.kind, graph.dtype), copy=False))
     return cast

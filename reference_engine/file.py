@@ -15,10 +15,22 @@ from reference_engine.errors import EngineError, FileError
 from reference_engine.graph import Graph, Input, LayerCall, Node
 from reference_engine.ops import OPS, Op
 from reference_engine.ops.base import Precision
-from reference_engine.shapes import Array, Kind, free
+from reference_engine.shapes import MAX_VALUE_ELEMENTS, Array, Kind, free
 
 FORMAT_VERSION = 1
 METADATA_KEY = "reference_engine"  # a single key, because several are written in random order
+
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+# What readers of a graph's metadata rely on. Other keys pass unchecked.
+_METADATA_TYPES: dict[str, Any] = {
+    "writer": str,
+    "input_dtypes": tuple[str, ...],
+    "output_masks": tuple[str | None, ...],
+    "output_keys": tuple[str, ...] | None,
+    "frozen_layers": tuple[str, ...],
+    "dropout": dict[str, dict[str, float]],
+    "approximate": dict,
+}
 
 
 def write_graph(graph: Graph, path: Path) -> None:
@@ -58,6 +70,7 @@ def _encode(value: Any) -> Any:
 
 
 def read_graph(path: Path) -> Graph:
+    _check_start(path)
     try:
         with safe_open(path, "numpy") as file:
             text = (file.metadata() or {}).get(METADATA_KEY)
@@ -72,9 +85,25 @@ def read_graph(path: Path) -> Graph:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         return _graph(document, tensors)
     except (SafetensorError, EngineError) as error:
-        raise FileError(f"{path} is not a valid fused file: {error}") from error
-    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
-        raise FileError(f"{path} is not a valid fused file: it is damaged ({error!r})") from error
+        cause = "it is cut off, or has grown" if "not fully covered" in str(error) else error
+        raise _invalid(path, cause) from error
+    except _MALFORMED as error:
+        raise _invalid(path, f"it is damaged ({error!r})") from error
+
+
+def _check_start(path: Path) -> None:
+    if path.exists() and not path.is_file():
+        raise FileError(f"{path} is a folder, a pipe or a device, not a fused file")
+    with path.open("rb") as file:
+        if file.read(9)[4:] != b"\0\0\0\0{":
+            raise FileError(f"{path} is not a fused file; kerasbridge.load reads Keras' own files")
+
+
+def _invalid(path: Path, cause: object) -> FileError:
+    return FileError(
+        f"{path} is not a valid fused file: {cause!s:.500}.\n"
+        "Copy it again, or convert the original anew."
+    )
 
 
 def _graph(document: dict[str, Any], tensors: dict[str, Array]) -> Graph:
@@ -95,20 +124,32 @@ def _graph(document: dict[str, Any], tensors: dict[str, Array]) -> Graph:
         ),
         outputs=_typed(document["outputs"], tuple[str, ...]),
         layers=tuple(_record(LayerCall, layer) for layer in document["layers"]),
-        metadata=_typed(document["metadata"], dict),
+        metadata=_metadata(document),
         dtype=dtype,
     )
 
 
+def _metadata(document: dict[str, Any]) -> dict[str, Any]:
+    metadata = _typed(document["metadata"], dict)
+    for key in metadata.keys() & _METADATA_TYPES:
+        _typed(metadata[key], _METADATA_TYPES[key])
+    for key in ("output_masks", "output_keys"):
+        if metadata.get(key) and len(metadata[key]) != len(document["outputs"]):
+            raise FileError(f"its {key} do not match its outputs")
+    return metadata
+
+
 def _input(entry: dict[str, Any]) -> Input:
     shape = _typed(entry["shape"], tuple[int | str, ...])
-    if any(isinstance(dim, int) and dim < 1 for dim in shape):
-        raise FileError(f"an input has the shape {shape}")
+    declared = _typed(entry["declared"], tuple[int | None, ...])
+    sizes = [dim for dim in shape + declared if isinstance(dim, int)]
+    if len(declared) not in (0, len(shape)) or not all(0 < n <= MAX_VALUE_ELEMENTS for n in sizes):
+        raise FileError(f"an input has the shape {shape}, saved as {declared}")
     return Input(
         _typed(entry["name"], str),
         tuple(dim if isinstance(dim, int) else free(dim) for dim in shape),
         _typed(entry["kind"], Kind),
-        _typed(entry["declared"], tuple[int | None, ...]),
+        declared,
     )
 
 
@@ -153,6 +194,8 @@ def _typed(value: Any, annotation: Any) -> Any:
         types = options[:1] * len(value) if options[-1] is ... else options
         if len(types) == len(value):
             return tuple(map(_typed, value, types))
+    elif origin is dict and isinstance(value, dict):
+        return {key: _typed(item, options[1]) for key, item in value.items()}
     elif annotation is Activation and isinstance(value, dict):
         return Activation(_typed(value["name"], str), _typed(value["parameter"], float | None))
     elif annotation is float and type(value) is int:

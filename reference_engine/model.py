@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from reference_engine.backends import Backend, Kernel, check_backend, compiled_kernels
-from reference_engine.errors import InputError
+from reference_engine.errors import FileError, InputError
 from reference_engine.feeds import Feeds, cast_inputs
 from reference_engine.file import read_graph, write_graph
 from reference_engine.graph import Graph, Node
@@ -27,6 +27,8 @@ from reference_engine.training.tuning import keep_freed_memory
 
 
 class Model(Trainable):
+    origins: tuple[Path, ...] = ()  # the files that it was converted from, which `save` spares
+
     def __init__(
         self, graph: Graph, backend: Backend = "auto", dtype: Precision | None = None
     ) -> None:
@@ -150,6 +152,12 @@ class Model(Trainable):
         return text
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        for origin in filter(os.path.exists, self.origins):
+            if os.path.exists(path) and origin.samefile(path):
+                raise FileError(
+                    f"{path} is the file that this model was converted from, and `save` writes "
+                    "another format; choose a name such as model.fused.safetensors"
+                )
         write_graph(self.graph, Path(path))
 
     def _run_pieces(

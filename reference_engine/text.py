@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+_WIDEST = 120  # a longer cell overflows, so that one huge name does not pad every row
+
 
 def printable(text: str) -> str:
     """Spell out control characters, so that text cannot steer a terminal or fake a line."""
@@ -11,6 +13,6 @@ def printable(text: str) -> str:
 def table(rows: Sequence[Sequence[object]]) -> str:
     """Align rows in columns; the first row is the heading."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    widths = [min(max(map(len, column)), _WIDEST) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -1,8 +1,11 @@
 """The command line: arguments in, text and an exit status out."""
 
 from importlib import import_module
+from typing import Any
 
 import click
+
+from kerasbridge.cli.process import orderly_exit
 
 
 class _Commands(click.Group):
@@ -15,6 +18,10 @@ class _Commands(click.Group):
         if cmd_name not in self.list_commands(ctx):
             return None
         return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with orderly_exit():
+            return super().invoke(ctx)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

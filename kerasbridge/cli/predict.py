@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import click
@@ -24,5 +25,6 @@ def predict(source: Source, inputs: tuple[Path, ...], window: int | None, out: P
       kerasbridge predict model.h5 series.csv --window 24
     """
     model = Model(source.graph())
-    with progress_bar("Predicting") as progress:
+    rows_on_screen = out is None and sys.stdout.isatty()  # a bar would draw over them
+    with progress_bar("Predicting", not rows_on_screen) as progress:
         predict_files(model, inputs, out, window, source.files, progress)

@@ -53,21 +53,19 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
         try:
             command(Source(model, weights, custom, keras_version, fork=True), **rest)
         except BrokenPipeError:
-            raise  # Click ends quietly when a pager or `head` closes the pipe
+            raise  # no refusal: `orderly_exit` ends quietly
         except (ConversionError, EngineError, OSError, MemoryError) as error:
             text = "There is not enough memory." if isinstance(error, MemoryError) else str(error)
             click.echo("\n".join(map(printable, text.split("\n"))), err=True)
             sys.exit(2)
-        except KeyboardInterrupt:
-            sys.exit(130)
 
     return wrapped
 
 
 @contextmanager
-def progress_bar(label: str) -> Iterator[Progress | None]:
+def progress_bar(label: str, wanted: bool = True) -> Iterator[Progress | None]:
     """A callback of (done, total) that draws a bar on a terminal; None elsewhere."""
-    if not sys.stderr.isatty():
+    if not wanted or not sys.stderr.isatty():
         yield None
         return
     from rich.console import Console

@@ -9,7 +9,7 @@ from kerasbridge.containers.members import Folder, open_archive
 from kerasbridge.errors import ConversionError
 from kerasbridge.raw import RawModel
 
-__all__ = ["is_fused", "read"]
+__all__ = ["could_be_code", "is_fused", "read"]
 
 
 def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> RawModel:
@@ -48,6 +48,15 @@ def is_fused(path: Path) -> bool:
     """Whether this is the engine's own file, which `reference_engine.load` reads."""
     try:
         return "reference_engine" in strangers.safetensors_metadata(Blob.of(Path(path)))
+    except (OSError, ConversionError):
+        return False
+
+
+def could_be_code(path: Path) -> bool:
+    """Whether this is text, and other than JSON."""
+    try:
+        blob = Blob.of(Path(path))
+        return b"\0" not in blob.peek(0, 4096) and not strangers.looks_like_json(blob)
     except (OSError, ConversionError):
         return False
 

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import numpy as np
@@ -34,10 +35,12 @@ def read(blobs: Sequence[Blob], fork: bool) -> list[RawModel]:
     if answer is None:
         raise damaged(label, "the HDF5 library crashed or stalled on it")
     try:
-        report = json.loads(answer[-8 - int.from_bytes(answer[-8:], "little") : -8])
+        # Counted from the end, since a start-up hook of the child's Python may print first.
+        end = len(answer) - 8 - int.from_bytes(answer[-8:], "little")
+        report = json.loads(answer[end:-8])
         if "error" in report:
             raise ConversionError(report["error"])
-        piped = np.frombuffer(answer, np.uint8)
+        piped = np.frombuffer(answer, np.uint8)[end - report["piped_bytes"] : end]
         return [_model(b, f, piped, fork) for b, f in zip(blobs, report["files"], strict=True)]
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise damaged(label, error) from None
@@ -89,7 +92,7 @@ def _weights(blob: Blob, found: dict[str, Any], piped: np.ndarray, mapped: bool)
 def _ask_subprocess(request: dict[str, Any]) -> bytes | None:
     import subprocess
 
-    search_path = os.pathsep.join(filter(os.path.isabs, map(str, sys.path)))
+    search_path = os.pathsep.join(_trusted_folders([file["path"] for file in request["files"]]))
     try:
         child = subprocess.run(
             [sys.executable, "-P", "-m", f"{__package__}.hdf5_worker"],
@@ -104,6 +107,14 @@ def _ask_subprocess(request: dict[str, Any]) -> bytes | None:
     if child.returncode == 1:  # a Python error, which no file can cause
         raise _cannot_start(child.stderr.decode(errors="replace").strip().rpartition("\n")[2])
     return None if child.returncode else child.stdout
+
+
+def _trusted_folders(files: list[str]) -> list[str]:
+    """The module path, less the working directory and the model's unless we live there."""
+    home = str(Path(__file__).resolve().parents[2])
+    strange = {os.path.realpath(place) for place in (".", *map(os.path.dirname, files))} - {home}
+    folders = [os.path.realpath(entry) for entry in sys.path if isinstance(entry, str)]
+    return [folder for folder in folders if folder not in strange] + [home]
 
 
 def _ask_fork(request: dict[str, Any]) -> bytes | None:

@@ -8,6 +8,7 @@ then a JSON report, then the report's length in eight bytes.
 import contextlib
 import io
 import json
+import os
 import signal
 import sys
 from pathlib import Path
@@ -294,10 +295,11 @@ def serve(request: dict[str, Any], stream: IO[bytes]) -> None:
         answer = {"files": [_survey(f, allowance - pipe.sent, pipe) for f in request["files"]]}
     except ConversionError as error:
         answer = {"error": str(error)}
-    report = json.dumps(answer).encode()
+    report = json.dumps(answer | {"piped_bytes": pipe.sent}).encode()
     stream.write(report + len(report).to_bytes(8, "little"))
     stream.flush()
 
 
 if __name__ == "__main__":
     serve(json.load(sys.stdin), sys.stdout.buffer)
+    os._exit(0)  # before anything else can print

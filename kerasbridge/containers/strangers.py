@@ -7,8 +7,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from kerasbridge import limits
-from kerasbridge.containers.blob import Blob
+from kerasbridge import limits, postcard
+from kerasbridge.containers.blob import Blob, too_large
 from kerasbridge.errors import ConversionError
 
 OLD_PYTORCH = b"\x80\x02\x8a\x0al\xfc\x9cF"  # before it wrote zips
@@ -22,6 +22,7 @@ _PYTORCH = (
     "safetensors and use it as the weights of a model written in Python."
 )
 _CHECKPOINT = ("part of a TensorFlow checkpoint, which has no architecture", _RESAVE)
+_EXPORTS = {"PyTorch": {"model.py", "weights.safetensors"}, "RustyML": {"model.rs", "weights.bin"}}
 
 # A pattern for the first bytes, what such a file is, and what to do.
 _SIGNATURES = [
@@ -52,6 +53,11 @@ _SIGNATURES = [
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
     (rb"BZh\d|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!", "a compressed archive", _UNPACK),
     (rb".{257}ustar", "a tar archive", _UNPACK),
+    (
+        re.escape(postcard.MAGIC),
+        "a RustyML weight file, which has no architecture",
+        "Pass it as --weights of a .py file that defines `model`, an engine Sequential.",
+    ),
     (rb"GGUF", "a GGUF model", _NAME_A_MODEL),
     (rb"model_checkpoint_path:", *_CHECKPOINT),
     (rb"\x08[\x03-\x14][\x12\x1a\x22\x28\x3a]", "an ONNX model", _ORIGINAL),
@@ -130,6 +136,9 @@ def refuse_folder(path: Path) -> ConversionError:
     names = sorted(entry.name for entry in itertools.islice(path.iterdir(), 1000))
     if any(name.endswith(".index") for name in names):
         return _refusal(path, "a TensorFlow checkpoint, which has no architecture", _RESAVE)
+    for target, files in _EXPORTS.items():
+        if files <= set(names):
+            return _refusal(path, f"a model for {target}", _ORIGINAL)
     models = [name for name in names if name.endswith((".h5", ".hdf5", ".keras", ".json"))]
     return _refusal(
         path,
@@ -141,6 +150,8 @@ def refuse_folder(path: Path) -> ConversionError:
 def refuse_missing(path: Path) -> ConversionError:
     if Path(f"{path}.index").exists():
         return _refusal(path, "a TensorFlow checkpoint, which has no architecture", _RESAVE)
+    if re.match(r"\w\w+:[/\\]", str(path)):
+        return _refusal(path, "an address, and nothing is downloaded", "Name a local copy.")
     return ConversionError(f"{path} does not exist.\nCheck the name and the current folder.")
 
 
@@ -151,8 +162,10 @@ def is_safetensors(blob: Blob) -> bool:
 def _refuse_safetensors(blob: Blob) -> ConversionError:
     if "reference_engine" in safetensors_metadata(blob):
         return _refusal(blob.label, "a fused model, which is already converted", _ORIGINAL)
-    if int.from_bytes(blob.peek(0, 8), "little") > blob.size - 8:
+    if (size := int.from_bytes(blob.peek(0, 8), "little")) > blob.size - 8:
         return _refusal(blob.label, "a safetensors file that is cut off", "Copy it again.")
+    if size > limits.MAX_JSON_BYTES:
+        return too_large(blob.label, f"its header has {size:,} bytes", limits.MAX_JSON_BYTES)
     return _refusal(blob.label, "a safetensors file of weights, with no Keras model", _PYTORCH)
 
 

@@ -58,6 +58,9 @@ class NumberReader:
         if self.whole and not value.is_integer():
             remedy = "This input takes whole numbers, such as token ids."
             raise BadCell(Cell(row, column, text), "is not a whole number", remedy)
+        if self.whole and abs(value) >= 2**53:  # a float would round it to another id
+            remedy = "Save this input as a .npy file of integers."
+            raise BadCell(Cell(row, column, text), "is too large to be read exactly", remedy)
         return value
 
     def finish(self, delimiter: str) -> None:

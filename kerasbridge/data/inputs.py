@@ -1,5 +1,6 @@
 """From the files that a user names to one array per model input."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -77,8 +78,12 @@ def _check_sample_counts(layouts: list[Layout], inputs: list[Rows]) -> None:
 
 def _format(path: Path) -> str:
     with _reading(path):
-        if path.exists() and not path.is_file():
-            raise ConversionError(f"{path} is a folder or a pipe.\nName a .npy, .npz or CSV file.")
+        if path.is_dir():
+            raise ConversionError(f"{path} is a folder.\nName a .npy, .npz or CSV file.")
+        if not path.is_file() and (path.exists() or path == Path("-")):
+            raise ConversionError(
+                f"{path} is a pipe or a device.\nSave the data to a file and name that file."
+            )
         with path.open("rb") as file:
             start = file.read(6)
     if start.startswith(b"\x80"):
@@ -95,4 +100,6 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise ConversionError(f"Cannot read {path}: {error.strerror or error}.") from None
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        remedy = "\nIt passes through a temporary file: set TMPDIR to a larger disk." * full
+        raise ConversionError(f"Cannot read {path}: {error.strerror or error}.{remedy}") from None

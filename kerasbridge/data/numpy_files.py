@@ -30,14 +30,14 @@ def open_npz(path: Path, input_names: Sequence[str]) -> list[FileRows]:
         with zipfile.ZipFile(path) as archive:
             keys = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
             return [_unpack(archive, key, path) for key in _choose(keys, input_names, path)]
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError):
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, OverflowError):
         raise _damaged(str(path)) from None
 
 
 def _choose(keys: list[str], names: Sequence[str], path: Path) -> Sequence[str]:
     numbered = [[f"{stem}_{index}" for index in range(len(names))] for stem in ("input", "arr")]
     # Keras names its inputs input_1, input_2, ..., so input_0 shows which numbering is meant.
-    for wanted in (numbered[0], names):
+    for wanted in (names,) if set(names) == set(numbered[0]) else (numbered[0], names):
         if set(wanted) <= set(keys):
             return wanted
     if set(keys) == set(numbered[1]):
@@ -57,6 +57,8 @@ def _choose(keys: list[str], names: Sequence[str], path: Path) -> Sequence[str]:
 
 def _unpack(archive: zipfile.ZipFile, key: str, path: Path) -> FileRows:
     entry = archive.getinfo(f"{key}.npy")
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ConversionError(f"{path} is compressed in a way that NumPy never uses.\nUnzip it.")
     if entry.file_size > shutil.disk_usage(tempfile.gettempdir()).free:
         raise ConversionError(
             f"{path}: {key!r} unpacks to {entry.file_size:,} bytes, more than the temporary "
@@ -87,7 +89,11 @@ def _rows(file: IO[bytes], label: str) -> FileRows:
         what = f"values of type {dtype.name}" if shape else "a single value"
         raise ConversionError(f"{label} holds {what}.\nA model takes an array of real numbers.")
     stored = os.fstat(file.fileno()).st_size - file.tell()
-    if min(shape) < 0 or math.prod(shape) * dtype.itemsize > stored:
+    if 0 in shape[1:]:
+        raise ConversionError(f"{label} has the shape {shape}, so it is empty.\nSave it anew.")
+    if not all(type(n) is int and 0 <= n < 2**48 for n in shape):
+        raise _damaged(label)
+    if math.prod(shape) * dtype.itemsize > stored:
         raise _damaged(label)
     if math.prod(shape) * dtype.itemsize < stored:
         raise ConversionError(

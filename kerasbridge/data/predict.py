@@ -14,6 +14,7 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.output import new_file
 from reference_engine.backends import repays_startup
 from reference_engine.errors import EngineError
+from reference_engine.feeds import fitting_types
 from reference_engine.model import Model
 
 _PIECE_ROWS = 1024
@@ -61,9 +62,10 @@ def _predict(
 ) -> Iterator[list[np.ndarray]]:
     inputs = open_inputs(paths, model, window)
     total = len(inputs[0])
-    if model.backend == "auto" and not repays_startup(model.graph, [x.shape for x in inputs]):
-        model = Model(model.graph, "numpy")
     try:
+        fitting_types(model.graph, [rows.shape for rows in inputs])
+        if model.backend == "auto" and not repays_startup(model.graph, [x.shape for x in inputs]):
+            model = Model(model.graph, "numpy")
         for piece in _pieces(model, inputs):
             outputs = model.predict([rows[piece] for rows in inputs])
             yield outputs if isinstance(outputs, list) else [outputs]

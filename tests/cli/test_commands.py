@@ -1,7 +1,4 @@
 import json
-import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -11,21 +8,6 @@ from tests.corpus import FIXTURES, assert_close
 from tests.keras_files import dense, layer, recurrent, write_model
 
 COMMANDS = ["convert", "predict", "inspect", "verify", "refit"]
-
-
-@pytest.fixture
-def run(tmp_path):
-    for name in ("forecaster.h5", "gru_forecaster.keras"):
-        shutil.copy(FIXTURES / name, tmp_path)
-
-    def run(*arguments, status=0, python=()):
-        command = [sys.executable, *python, "-m", "kerasbridge", *map(str, arguments)]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
-        return done
-
-    return run
 
 
 def test_convert_writes_beside_the_model_and_says_what_it_did(run, tmp_path):

@@ -118,6 +118,7 @@ def test_rows_become_steps_and_samples(read, text, spec, window, expected):
         ("1990,5\n1995,7\n2000,6\n", sequence(3, 1), None, "2 column"),
         ("1,2,3\n", tokens(2), None, "3 column"),
         ("1,2.5\n", tokens(2), None, "column 2.*whole number"),
+        (f"1,{2**53 + 1}\n", tokens(2), None, "column 2.*exactly"),
         ("1,2,3\n", sequence(5, 2), None, "10 with a sample.*2 with a step"),
         ("1\n", sequence(2, 1), 2, "needs at least"),
         ("1\n2\n3\n", flat(2), 3, "--window 2"),

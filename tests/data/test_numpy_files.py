@@ -1,3 +1,4 @@
+import os
 import pickle
 import random
 
@@ -6,8 +7,9 @@ import pytest
 
 from kerasbridge.data import open_inputs, read_inputs
 from kerasbridge.errors import ConversionError
+from reference_engine import InputError
 from tests.containers.test_fuzz import mutate_bytes
-from tests.data.models import echo, flat, sequence
+from tests.data.models import echo, flat, sequence, tokens
 
 X = np.arange(30).reshape(5, 3, 2)
 MODEL = echo(sequence(3, 2))
@@ -17,6 +19,12 @@ def saved(path, save, *arrays, **named):
     with path.open("wb") as file:
         save(file, *arrays, **named)
     return path
+
+
+def header(file, shape):
+    np.lib.format.write_array_header_1_0(
+        file, {"descr": "<f4", "fortran_order": False, "shape": shape}
+    )
 
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
@@ -31,10 +39,16 @@ def test_any_type_and_order_under_any_name(tmp_path, save, order, dtype):
 
 
 @pytest.mark.parametrize(
-    "names", [("input_1", "input_2"), ("input_0", "input_1"), ("arr_0", "arr_1")]
+    ("second", "names"),
+    [
+        ("input_2", ("input_1", "input_2")),
+        ("input_2", ("input_0", "input_1")),
+        ("input_2", ("arr_0", "arr_1")),
+        ("input_0", ("input_1", "input_0")),
+    ],
 )
-def test_arrays_find_their_inputs(tmp_path, names):
-    model = echo(flat(1, "input_1"), flat(1, "input_2"))
+def test_arrays_find_their_inputs(tmp_path, second, names):
+    model = echo(flat(1, "input_1"), flat(1, second))
     path = saved(tmp_path / "x", np.savez, **{names[1]: [[2]], names[0]: [[1]]})
     assert [x.item() for x in read_inputs([path], model)] == [1, 2]
 
@@ -64,11 +78,29 @@ def test_windows_beside_one_row_for_each(tmp_path):
         (lambda f: np.savez(f, a=X, b=X), r"\['a', 'b'\]"),
         (lambda f: (np.save(f, X), f.truncate(200)), "cut off"),
         (lambda f: (np.save(f, X), np.save(f, X)), "several arrays"),
+        (lambda f: header(f, (10**30, 0, 2)), "empty"),
+        (lambda f: header(f, (0, 10**30, 2)), "damaged"),
+        (lambda f: header(f, (10**12, 3, 2)), "cut off"),
+        (lambda f: np.save(f, np.zeros(5, "f4,f4")), "void"),
+        (lambda f: np.save(f, X.astype(str)), "str"),
     ],
 )
 def test_refusals(tmp_path, write, words):
     with pytest.raises(ConversionError, match=words):
         read_inputs([saved(tmp_path / "x", write)], MODEL)
+
+
+def test_folders_and_pipes_are_refused_without_waiting(tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    for path, words in ((tmp_path, "a folder"), (tmp_path / "fifo", "a pipe"), ("-", "a pipe")):
+        with pytest.raises(ConversionError, match=words):
+            read_inputs([path], MODEL)
+
+
+@pytest.mark.parametrize("ids", [[[1e30]], [[np.nan]], np.array([[2**64 - 1]], "u8")])
+def test_ids_never_wrap_around(ids):
+    with pytest.raises(InputError, match="'x'"):
+        echo(tokens(1)).predict(ids)
 
 
 @pytest.mark.filterwarnings("ignore")  # NumPy remarks on some damaged headers

@@ -73,6 +73,11 @@ def test_edited_tensors_load(path):
         (lambda d, t: d["nodes"].reverse(), "before anything produces"),
         (lambda d, t: d["inputs"][0].update(shape=["batch", "steps", 5]), "'lstm'"),
         (lambda d, t: d.pop("outputs"), "damaged"),
+        (lambda d, t: d["inputs"][0].update(declared=[None]), "saved as"),
+        (lambda d, t: d["inputs"][0].update(declared=[-1, 4, 2]), "saved as"),
+        (lambda d, t: d["metadata"].update(input_dtypes=3), "type"),
+        (lambda d, t: d["metadata"].update(dropout={"lstm": {"rate": []}}), "type"),
+        (lambda d, t: d["metadata"].update(output_keys=["a", "b"]), "output_keys"),
     ],
 )
 def test_damaged_file_is_refused(path, change, cause):
@@ -82,7 +87,7 @@ def test_damaged_file_is_refused(path, change, cause):
 
 def test_cut_off_file_is_refused(path):
     path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(FileError, match="not a valid fused file"):
+    with pytest.raises(FileError, match="cut off"):
         load(path)
 
 

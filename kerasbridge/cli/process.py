@@ -1,0 +1,47 @@
+"""How a command meets signals and unusual standard streams."""
+
+import io
+import os
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NoReturn
+
+_PIPE_CLOSED = 128 + 13  # as shells report SIGPIPE
+
+
+@contextmanager
+def orderly_exit() -> Iterator[None]:
+    """Unwind on `kill` as on Ctrl-C, which removes partial outputs, and never end in status 1."""
+    _prepare_streams()
+    with ExitStack() as restore:
+        for number in signal.Signals:
+            if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == signal.SIG_DFL:
+                restore.callback(signal.signal, number, signal.signal(number, _interrupt))
+        try:
+            try:
+                yield
+            finally:
+                sys.stdout.flush()
+        except KeyboardInterrupt as interrupt:
+            sys.exit(128 + (interrupt.args or [signal.SIGINT])[0])
+        except OSError as error:
+            # Or Python would try the same write again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if isinstance(error, BrokenPipeError):  # a pager or `head` has seen enough
+                sys.exit(_PIPE_CLOSED)
+            print(f"Cannot print the result: {error.strerror}.", file=sys.stderr)
+            sys.exit(2)
+
+
+def _interrupt(number: int, _: object) -> NoReturn:
+    raise KeyboardInterrupt(number)
+
+
+def _prepare_streams() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # closed by the caller
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that its encoding lacks
