@@ -35,9 +35,12 @@ class LayerRun:
 
     def rerun(self, nodes: Sequence[Node], batch: int) -> list[Array]:
         """What the layer would put out alone, were it made of `nodes`."""
-        values, carried = self.starts[batch]
-        values = dict(values)
-        _run(nodes, values, dict(carried))
+        stateful = any(getattr(node.op, "stateful", False) for node in nodes)
+        starts = self.starts[0 if stateful else batch : batch + 1]
+        carried = dict(starts[0][1])
+        for given, _ in starts:  # other nodes would also have left another state
+            values = dict(given)
+            _run(nodes, values, carried)
         return [values[name] for name in self.names]
 
 

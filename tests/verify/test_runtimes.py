@@ -44,6 +44,8 @@ def test_a_stateful_model_carries_its_state_in_every_runtime(tmp_path):
     for to in "onnx", "torch":
         exported = export(graph, tmp_path / to, to)
         assert replay(model, exported, tmp_path / "record").verdict == "verified"
+    swapped = Model(MISTAKES["gate order"](graph, "lstm"), "numpy")
+    assert "gate order" in replay(model, swapped, tmp_path / "record").diagnosis
     forgetful = graph.with_ops({"lstm": replace(graph.ops["lstm"], stateful=False)})
     result = replay(model, Model(forgetful, "numpy"), tmp_path / "record")
     assert result.first_difference.name == "lstm"
