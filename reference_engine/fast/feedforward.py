@@ -27,7 +27,7 @@ _TASK_FILTERS = 16 * LANES  # so that a block of sums stays in the cache
 _TASKS_A_THREAD = 16  # enough to even out a helper's late start
 
 
-class Prepared(NamedTuple):
+class _Prepared(NamedTuple):
     """All that a call on inputs of one shape needs."""
 
     compute: Callable[[Array, Array], Any]  # from the padded input into the output
@@ -40,7 +40,7 @@ def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
     def run(x: Array) -> tuple[Array, ...]:
         weights: Any = op.weights
         key = x.shape, threads.limit
-        compute, shape, pad, activate = weights.cache.get(key) or prepare(op, weights, *key)
+        compute, shape, pad, activate = weights.cache.get(key) or _prepare(op, weights, *key)
         y = empty(shape, FLOAT)
         compute(ascontiguousarray(pad(x) if pad else x, FLOAT), y)
         return (activate(y) if activate else y,)
@@ -48,11 +48,11 @@ def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
     return run
 
 
-def prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -> Prepared:
+def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -> _Prepared:
     y_shape: Any = op.infer(TensorType(shape))[0].shape
     rows, filters = math.prod(y_shape[:-1]), y_shape[-1]
     if not rows * filters:
-        return Prepared(lambda x, y: None, y_shape)
+        return _Prepared(lambda x, y: None, y_shape)
     apart = isinstance(op, Pool) or (isinstance(op, Conv) and op.groups > 1)
     pad = None
     if isinstance(op, Dense):
@@ -96,7 +96,7 @@ def prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -
         task_filters=task_filters,
     )
     compute = runner(compiler.kernel(slide), job, memory_size(job))
-    return remember(weights.cache, (shape, limit), Prepared(compute, y_shape, pad, activate))
+    return remember(weights.cache, (shape, limit), _Prepared(compute, y_shape, pad, activate))
 
 
 def _finish(activation: Activation, whole_rows: bool) -> tuple[int | None, Any]:

@@ -91,8 +91,8 @@ def attention_kernel(op: Attention) -> Callable[..., tuple[Array, ...]]:
     compiled: Any = compiled_activation(Activation("softmax"))
 
     @np.errstate(all="ignore")
-    def run(*inputs: Any) -> tuple[Array, ...]:
-        y, weights = op.run(*inputs, softmax=compiled)
+    def run(query: Array, key: Array, value: Array, mask: Any = None) -> tuple[Array, ...]:
+        y, weights = op.run(query, key, value, mask, softmax=compiled)
         return ascontiguousarray(y, FLOAT), weights
 
     return run
