@@ -90,6 +90,7 @@ def described(model: engine.Model) -> str:
 
 
 def main() -> None:
+    engine.set_threads(1)  # so that the CPU time is one core's; no result depends on it
     rows = []
     for name, job in jobs().items():
         if any(part in name for part in sys.argv[1:] or [""]):

@@ -163,10 +163,20 @@ def layer_table(facts: Facts, full: bool) -> str:
 
 
 def approximation(facts: Facts) -> list[str]:
-    if not isinstance(figures := facts.get("approximate"), dict):
-        return []
-    shown = (f"{k} {v:.3g}" if isinstance(v, float) else f"{k} {v}" for k, v in figures.items())
-    return [printable(f"Approximate: made by refit ({', '.join(shown)})")]
+    match facts.get("approximate"):
+        case {
+            "held_out_rows": int(rows),
+            "output_rms": float(size),
+            "rms_error": float(rms),
+            "max_error": float(largest),
+        }:
+            return [
+                f"Approximate: made by refit. On {rows:,} held-out rows, with outputs of RMS "
+                f"{size:.3g}, the RMS error is {rms:.3g} and the largest {largest:.3g}."
+            ]
+        case None:
+            return []
+    return ["Approximate: made by refit. Its figures are missing or damaged."]
 
 
 def as_text(facts: Facts) -> str:

@@ -47,7 +47,7 @@ def refit(
     to, protected = choose_format(None, out), [*source.files, *inputs]
     out = out or beside(source.path, ".refit.safetensors")
     checked_target(out, protected)  # before the minute of training
-    model = Model(source.graph(), "numpy")
+    model = Model(source.graph())
     with progress_bar("Refitting") as progress:
         data = read_inputs(inputs, model, window)
         result = train_strict_copy(model, data, epochs=epochs, seed=seed, progress=progress)

@@ -24,7 +24,7 @@ from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 _BATCH = 32
 _SAMPLE_STEPS = 20_000  # in all the rows that choose a start and an end
 _SECONDS = 45  # of estimated work, by default
-_MIN_STEPS, _MAX_STEPS = 50, 30_000
+_MIN_STEPS, _ENOUGH_STEPS, _MAX_STEPS = 50, 6_000, 30_000
 _VARIED = 0.75  # the largest share of a batch that is recombined
 
 
@@ -89,10 +89,9 @@ def _refit(
     solved = start.with_solved_candidates(original, strict, sample)
 
     probe = rng.integers(rows, size=_BATCH)
-    imitation = Imitation(original, solved, [x[probe] for x in training])
-    steps = min(max(int(_SECONDS / imitation.step_seconds()), _MIN_STEPS), _MAX_STEPS)
-    steps = steps if epochs is None else math.ceil(epochs * rows / _BATCH)
-    imitation.train(_batches(original, training, steps, stride, rng), steps, progress)
+    imitation = Imitation(original, solved, [x[probe] for x in training], model.backend)
+    size, steps = (_BATCH, math.ceil(epochs * rows / _BATCH)) if epochs else _schedule(imitation)
+    imitation.train(_batches(original, training, size, steps, stride, rng), steps, progress)
     trained = {name: replace(solved.ops[name]) for name in imitation.student.parameters.ops}
     imitation.student.parameters.commit(trained)
 
@@ -160,15 +159,28 @@ def _closest(original: Graph, copies: list[Graph], inputs: list[Array], stride: 
     return copies[np.argmin(np.nan_to_num(errors, nan=np.inf))]
 
 
+def _schedule(imitation: Imitation) -> tuple[int, int]:
+    """The batch size and the steps that fill the time. Given enough steps, more rows help most."""
+    for size in (4 * _BATCH, 2 * _BATCH, _BATCH):
+        if (steps := int(_SECONDS / imitation.step_seconds(size))) >= _ENOUGH_STEPS:
+            break
+    return size, min(max(steps, _MIN_STEPS), _MAX_STEPS)
+
+
 def _batches(
-    graph: Graph, training: list[Array], steps: int, stride: int, rng: np.random.Generator
+    graph: Graph,
+    training: list[Array],
+    size: int,
+    steps: int,
+    stride: int,
+    rng: np.random.Generator,
 ) -> Iterator[samples.Batch]:
     if stride:
-        return samples.consecutive(training, _BATCH, stride, rng)
+        return samples.consecutive(training, size, stride, rng)
     masked = any(isinstance(n.op, Recurrent) and any(n.inputs[1:2]) for n in graph.nodes)
     # The more often each row would be seen, the more the copy would learn those rows alone.
-    repeats = steps * _BATCH / len(training[0])
-    return samples.shuffled(training, _BATCH, _VARIED * repeats / (repeats + 10), masked, rng)
+    repeats = steps * size / len(training[0])
+    return samples.shuffled(training, size, _VARIED * repeats / (repeats + 10), masked, rng)
 
 
 def _outputs(graph: Graph, inputs: list[Array], stride: int) -> Array:

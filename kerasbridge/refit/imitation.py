@@ -9,13 +9,16 @@ import numpy as np
 from kerasbridge.refit import soap
 from kerasbridge.refit.samples import Batch
 from reference_engine.activations import LINEAR
+from reference_engine.backends import Backend
 from reference_engine.graph import Graph
 from reference_engine.ops import Activate, Conv, Dense, Recurrent
 from reference_engine.shapes import Array
 from reference_engine.training.backprop import Backprop, Carried, is_trainable
 from reference_engine.training.objective import output_masks
 
-RATE, WARM_UP, STATE_WEIGHT, FADE = 0.02, 50, 1.0, 4
+RATE, WARM_UP, STATE_WEIGHT, FADE = 0.03, 50, 1.0, 4
+# Seconds in a pass of a recurrent layer: for a step, and in each row for a gate and for a weight.
+_NUMPY, _COMPILED = (6e-6, 1e-9, 2e-11), (3e-7, 4e-10, 1e-11)
 
 
 class Imitation:
@@ -25,7 +28,9 @@ class Imitation:
     inside. Only the outputs count in the end, so later layers can make up for earlier ones.
     """
 
-    def __init__(self, original: Graph, strict: Graph, probe: list[Array]) -> None:
+    def __init__(
+        self, original: Graph, strict: Graph, probe: list[Array], backend: Backend
+    ) -> None:
         changed = {name for name, op in strict.ops.items() if op is not original.ops[name]}
         original, strict = (_with_sequences(graph, changed) for graph in (original, strict))
         self.outputs = dict(zip(strict.outputs, output_masks(strict), strict=True))
@@ -35,27 +40,32 @@ class Imitation:
         targets, masks = [*self.outputs, *self.states], list(self.outputs.values())
         self.teacher = Backprop(original, [], targets, masks)
         self.student = Backprop(strict, _from_first_change(strict, changed), targets)
-        self.values = self.teacher.forward(probe)[0]
+        self.teacher.use(backend)
+        self.student.use(backend)
+        self.values, self.probe_rows = self.teacher.forward(probe)[0], len(probe[0])
         self.variances = {name: float(self.values[name].var()) + 1e-12 for name in targets}
 
-    def step_seconds(self) -> float:
-        """Roughly what a step on the probe's rows costs on a fast core.
+    def step_seconds(self, rows: int) -> float:
+        """Roughly what a step on this many rows costs on a fast core.
 
         A formula rather than a clock, so that the result does not depend on the machine's load.
         """
         seconds = 2e-4 + sum(soap.step_seconds(w.shape) for w, _, _ in self._matrices())
+        for spec in self.student.graph.inputs:  # to vary the rows
+            seconds += 1e-8 * rows * self.values[spec.name][0].size
         for node in self.student.nodes:
             passes = 2 if self.student.active.isdisjoint(node.outputs) else 4
             y = self.values[node.outputs[0]]
-            seconds += passes * (3e-6 + 1e-9 * y.size)
+            size = y.size * rows / self.probe_rows
+            seconds += passes * (3e-6 + 1e-9 * size)
             if isinstance(node.op, Recurrent):
-                rows, steps = self.values[str(node.inputs[0])].shape[:2]
+                steps = self.values[str(node.inputs[0])].shape[1]
                 width = node.op.units * len(node.op.gates)
-                seconds += (
-                    passes * steps * (6e-6 + rows * (1e-9 * width + 2e-11 * node.op.param_count))
-                )
+                a_step, a_gate, a_weight = _COMPILED if node.name in self.student.tapes else _NUMPY
+                a_row = a_gate * width + a_weight * node.op.param_count
+                seconds += passes * (2e-5 + steps * (a_step + rows * a_row))
             elif isinstance(node.op, Dense | Conv):
-                seconds += passes * 2e-11 * node.op.param_count * y.size / y.shape[-1]
+                seconds += passes * 2e-11 * node.op.param_count * size / y.shape[-1]
         return seconds
 
     def _matrices(self) -> Iterator[tuple[Array, Array, Array]]:

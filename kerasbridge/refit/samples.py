@@ -8,7 +8,7 @@ from reference_engine.shapes import Array
 
 Batch = tuple[list[Array], bool]  # the inputs, and whether they continue the batch before
 _EPISODE = 32  # consecutive batches through which a stateful model carries its state
-BLEND, NOISE = 0.3, 0.1
+_NOISE = 0.1  # at most, of a feature's spread
 
 
 def shuffled(
@@ -21,19 +21,25 @@ def shuffled(
         (x[:256] % 1 != 0).any(axis=tuple(range(max(1, x.ndim - 1)))) & (not masked) for x in inputs
     ]
     spread = [x[:256].std(axis=tuple(range(max(1, x.ndim - 1)))) for x in inputs]
+    means = [x.mean(axis=0) for x in inputs]
     order = np.empty(0, np.intp)
     while True:
         while len(order) < size:
             order = np.concatenate([order, rng.permutation(rows)])
         chosen, order = order[:size], order[size:]
-        partners, amounts = rng.integers(rows, size=count), rng.random(count)
+        partners, amounts = rng.integers(rows, size=count), rng.random(count, np.float32)
         batch = [x[chosen] for x in inputs]
-        for x, part, features, scale in zip(inputs, batch, smooth, spread, strict=True):
+        for x, part, features, mean, scale in zip(
+            inputs, batch, smooth, means, spread, strict=True
+        ):
             ours, theirs = part[:count], x[partners]
             amount = amounts.reshape(-1, *[1] * (x.ndim - 1))
             if features.any():
-                noise = NOISE * amount * scale * rng.standard_normal(ours.shape, np.float32)
-                ours += features * (BLEND * (2 * amount - 1) * (theirs - ours) + noise)
+                # Turning one row towards another keeps the data's means and covariances.
+                angle = (amount - 0.5) * (np.pi / 2)
+                change = (np.cos(angle) - 1) * (ours - mean) + np.sin(angle) * (theirs - mean)
+                noise = _NOISE * amount * scale * rng.standard_normal(ours.shape, np.float32)
+                ours += features * (change + noise)
             elif x.ndim > 1:  # one row's beginning, with another's end
                 position = np.arange(x.shape[1]).reshape(-1, *[1] * (x.ndim - 2))
                 np.copyto(ours, theirs, where=position > amount * x.shape[1] - 0.5)

@@ -142,11 +142,17 @@ def test_a_default_gru_reaches_rustyml_and_stays_marked(tmp_path):
     done = run("refit", GRU, "--input", series, "--window", 24, "--epochs", 2, "-o", out)
     assert done.exit_code == 0 and "held-out" in done.stdout
     reference_engine.load(out).save(again)
-    assert "Approximate" in run("inspect", again).stdout
     figures = json.loads(run("inspect", again, "--json").stdout)["approximate"]
     assert f"RMS error {figures['rms_error']:.3g} " in done.stdout
+    assert f"the RMS error is {figures['rms_error']:.3g} and" in run("inspect", again).stdout
     assert run("convert", again, "--strict", "--to", "rustyml", "-o", tmp_path / "r").exit_code == 0
     assert (tmp_path / "r/weights.bin").exists()
+
+
+def test_a_damaged_mark_still_shows(tmp_path):
+    graph = replace(Sequential([gru()]).graph, metadata={"approximate": {"rms_error": "\x1b"}})
+    reference_engine.Model(graph).save(tmp_path / "a.safetensors")
+    assert "figures are missing or damaged" in run("inspect", tmp_path / "a.safetensors").stdout
 
 
 @pytest.mark.parametrize("out", ["x.safetensors", "missing/y.safetensors", "folder.safetensors"])
