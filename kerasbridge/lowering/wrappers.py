@@ -12,7 +12,7 @@ from kerasbridge.tracing import Tensor
 _STEPWISE = {"Dense", "Dropout", "Activation", "ReLU", "LeakyReLU", "ELU"}
 
 
-def _fold(x: Tensor) -> Tensor:
+def _fold(x: Any) -> Tensor:
     return x.reshape(-1, *x.shape[2:])
 
 
@@ -38,12 +38,9 @@ def time_distributed(layer: Layer) -> Any:
             passed = mask.any(tuple(range(2, mask.ndim)))
         return unfold(y).with_mask(passed)
 
-    # A mask over the steps alone means nothing to the wrapped layer, which sees one step.
-    inner_mask = (
-        _fold(mask)
-        if mask is not None and mask.ndim > 2 and rules.time_distributed_passes_mask
-        else None
-    )
+    # The wrapped layer sees one step, so a mask over the steps alone matters only to a merge.
+    matters = mask is not None and (mask.ndim > 2 or (inner.model and rules.merge_skips_masked))
+    inner_mask = _fold(mask) if matters and rules.time_distributed_passes_mask else None
     folded = map_leaves(_fold, layer.args[0])
     leaves(folded)[0].mask = inner_mask
     y = layer.context.lower(layer.inner(inner, folded))

@@ -83,6 +83,12 @@ def hierarchical(k, x):
     return k.LSTM(2)(k.TimeDistributed(sentence)(x))
 
 
+def merge_in_each_step(k, x):
+    step = k.input(floats(3))
+    merged = k.Maximum()([step, k.Dense(3)(step)])
+    return k.TimeDistributed(k.Model(step, merged))(through(k, x, EMBEDDING))
+
+
 def after_operators(k, x):
     x = k.Masking()(x)
     return [through(k, y, PROBE) for y in (x * 2.0, x + x, x[:, :, :2], -x)]
@@ -228,6 +234,7 @@ ROWS = [
         [L.TimeDistributed(EMBEDDING), L.TimeDistributed(L.GRU(2))],
         [EMBEDDING, L.TimeDistributed(L.LSTM(2, **ALL))],
     ),
+    graph("masks/merge_in_each_step", TOKENS, merge_in_each_step, only=KERAS_3),
     graph("masks/hierarchical", tokens(4, 3), hierarchical),
     graph("masks/merges", [PADDED, PADDED], merged(MERGES, MASKING)),
     graph("masks/merges_one_unmasked", [PADDED, SEQUENCE], merged(MERGES, [])),
