@@ -25,12 +25,17 @@ def is_number(text: str) -> bool:
     return _NUMBER.fullmatch(_plain_sign(text)) is not None
 
 
-def resembles_data(text: str) -> bool:
-    """Whether a cell is a value, good or bad, rather than a name."""
+def resembles_data(cells: list[str]) -> bool:
+    """Whether a row holds values, good or bad, rather than names. `Na` among names is sodium."""
+    only_gaps = all(_MISSING.fullmatch(text.lower()) for text in cells if text)
+    starts_with_digit = len(cells) == 1 and cells[0][:1].isdigit()
+    return any(map(_resembles_number, cells)) or starts_with_digit or (only_gaps and any(cells))
+
+
+def _resembles_number(text: str) -> bool:
     has_digits_only = re.search(r"\d", text) and not any(map(str.isalpha, text))
     starts_as_decimal = re.match(r"[-+]?\d*[.,]\d", text)
-    marks_a_gap = _MISSING.fullmatch(text.lower())
-    return is_number(text) or bool(has_digits_only or starts_as_decimal or marks_a_gap)
+    return is_number(text) or bool(has_digits_only or starts_as_decimal)
 
 
 class NumberReader:

@@ -76,7 +76,7 @@ def _rows(text: IO[str], delimiter: str, path: Path) -> Iterator[_Row]:
 
 def _first_data_row(head: list[_Row], path: Path) -> int:
     """Data starts after the last row of names, so a faulty first row is reported, not skipped."""
-    data_like = [index for index, row in enumerate(head) if _resembles_data(row.cells)]
+    data_like = [index for index, row in enumerate(head) if resembles_data(row.cells)]
     if not data_like:
         raise ConversionError(
             f"{path} has no rows of numbers.\nInputs are .npy, .npz or CSV files."
@@ -90,10 +90,6 @@ def _first_data_row(head: list[_Row], path: Path) -> int:
         cell = Cell(head[start - 1].number, 1, head[start - 1].cells[0])
         raise _located(BadCell(cell, "is not a number", remedy), [], path)
     return start
-
-
-def _resembles_data(cells: list[str]) -> bool:
-    return any(map(resembles_data, cells)) or (len(cells) == 1 and cells[0][:1].isdigit())
 
 
 def _could_be_a_value(header: _Row, above: _Row) -> bool:

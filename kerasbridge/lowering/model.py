@@ -96,7 +96,11 @@ def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> G
         return None
     # Training leaves padded steps out of the loss.
     masks = [None if y.mask is None else y.mask.name for y in outputs]
-    masks = [None if walk.doubts.keys() & upstream(nodes, [mask]) else mask for mask in masks]
+    doubtful = set(walk.doubts)
+    for node in nodes:
+        if doubtful.intersection(node.inputs):
+            doubtful.update(node.outputs)
+    masks = [None if mask in doubtful else mask for mask in masks]
     needed |= upstream(nodes, masks)
     kept = tuple(node for node in nodes if needed.intersection(node.outputs))
     values = {spec.name for spec in inputs}.union(*(node.outputs for node in kept))

@@ -29,6 +29,7 @@ def read(tmp_path):
         "sep=|\n.5|\N{MINUS SIGN}2\n+3|0.04\n",
         '"a, b","c\nd"\n"0,5","-2"\n"3","0,04"\n',
         "Sales, 2024\n\nin tonnes; net\na,b\n\n0.5,-2\n,\n  \n3,0.04\n\n",
+        "Na,K\n0.5,-2\n3,0.04\n",
         "a,,b\n0.5,,-2\n3,,0.04\n",
         ",a,b,\n,0.5,-2,\n,3,0.04,\n",
         "t-1 , t\n 0.5 , -2\n3, 0.04\n",
