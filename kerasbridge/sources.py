@@ -34,7 +34,8 @@ class Source:
     @property
     def files(self) -> list[Path]:
         """What an output must never replace."""
-        return [path for path in (self.path, self.weights, self.custom) if isinstance(path, Path)]
+        named = [path for path in (self.path, self.weights, self.custom) if isinstance(path, Path)]
+        return [file for path in named for file in containers.files_of(path)]
 
     @property
     def is_python(self) -> bool:

@@ -1,6 +1,7 @@
 """Reads every Keras container, recognised by content, into a `RawModel`."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from kerasbridge.containers import hdf5, json_text, keras_archive, strangers
@@ -9,7 +10,7 @@ from kerasbridge.containers.members import Folder, open_archive
 from kerasbridge.errors import ConversionError
 from kerasbridge.raw import RawModel
 
-__all__ = ["could_be_code", "is_fused", "read"]
+__all__ = ["could_be_code", "files_of", "is_fused", "read"]
 
 
 def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> RawModel:
@@ -42,6 +43,15 @@ def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> Raw
         first.keras_version or second.keras_version,
         first.backend or second.backend,
     )
+
+
+def files_of(path: Path) -> list[Path]:
+    """The path, and what is read from beside it: an index's shards, or a SavedModel's parts."""
+    names = ["variables", "keras_metadata.pb"] if path.suffix == ".pb" else []
+    with suppress(OSError, ConversionError):
+        if b'"weight_map"' in (blob := Blob.of(path)).peek(0, 4096):
+            names = keras_archive.shard_names(json_text.load(blob), blob.label)
+    return [path, *(path.parent / name for name in names)]
 
 
 def is_fused(path: Path) -> bool:

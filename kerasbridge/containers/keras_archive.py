@@ -37,7 +37,7 @@ def is_shard_index(value: Any) -> bool:
 
 def read_shards(index: Any, label: str, members: Members, fork: bool) -> StoredWeights:
     merged = StoredWeights("tree", {})
-    for shard in _read_hdf5([members[name] for name in _shard_names(index, label)], fork):
+    for shard in _read_hdf5([members[name] for name in shard_names(index, label)], fork):
         if shard.layout != "tree":
             raise damaged(label, "one of the files that it lists is not a shard")
         merged.layer_names.update(shard.layer_names)
@@ -50,7 +50,7 @@ def read_shards(index: Any, label: str, members: Members, fork: bool) -> StoredW
     return merged
 
 
-def _shard_names(index: Any, label: str) -> list[str]:
+def shard_names(index: Any, label: str) -> list[str]:
     if not is_shard_index(index) or not index["weight_map"]:
         raise damaged(label, "it lists no shards")
     entries = index["weight_map"].values()

@@ -5,7 +5,9 @@ from pathlib import Path
 import pytest
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.output import new_file, new_folder
+from kerasbridge.output import checked_target, new_file, new_folder
+from kerasbridge.sources import Source
+from tests.containers.files import write_shards
 
 
 def contents(folder):
@@ -114,3 +116,9 @@ def test_an_interrupted_swap_is_undone(tmp_path, monkeypatch, failing):
     with pytest.raises(KeyboardInterrupt):
         write_folder(tmp_path / "out", "new")
     assert contents(tmp_path) == {"out/model.py": "old", "out/weights": "old"}
+
+
+def test_shard_is_an_input_although_only_its_index_is_named(tmp_path):
+    source = Source(tmp_path / "model.json", write_shards(tmp_path))
+    with pytest.raises(ConversionError, match="would replace the input"):
+        checked_target(tmp_path / "b.weights.h5", source.files)
