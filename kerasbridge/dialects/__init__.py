@@ -30,7 +30,7 @@ def interpret(raw: RawModel, writer: Writer, opaque: IsOpaque) -> ModelSpec:
 def _modernise_weights(layer: LayerSpec, writer: Writer) -> None:
     if writer.family == "keras1":
         keras1.modernise_weights(layer)
-    if layer.kind in ("CuDNNLSTM", "CuDNNGRU"):
+    if layer.kind.removeprefix("CuDNN") in ("LSTM", "GRU"):
         backends.convert_cudnn(layer)
     if writer.backend == "theano" and layer.kind.startswith("Conv"):
         backends.flip_theano_kernels(layer)

@@ -6,16 +6,22 @@ from kerasbridge.spec import LayerSpec
 
 
 def convert_cudnn(layer: LayerSpec) -> None:
-    """CuDNNLSTM and CuDNNGRU as the ordinary layers."""
-    layer.kind, units = layer.kind.removeprefix("CuDNN"), layer.config["units"]
-    weights, gates = layer.weights, 4 if layer.kind == "LSTM" else 3
+    """An LSTM or GRU as the ordinary layer, if its class or its weights are cuDNN's.
+
+    Keras loads the weights of either form into the other, and tells them apart by the bias.
+    """
+    if layer.kind.startswith("CuDNN"):
+        layer.kind = layer.kind.removeprefix("CuDNN")
+        layer.config |= {"activation": "tanh", "recurrent_activation": "sigmoid"}
+        layer.config |= {"reset_after": True} if layer.kind == "GRU" else {}
+    weights, units, gates = layer.weights, layer.config["units"], 4 if layer.kind == "LSTM" else 3
+    if "bias" not in weights or weights["bias"].shape != (2 * gates * units,):
+        return
     for name in ("kernel", "recurrent_kernel"):
         blocks = np.split(weights[name], gates, axis=1)
         weights[name] = np.hstack([block.reshape(units, -1).T for block in blocks])
     rows = weights["bias"].reshape(2, gates * units)
     weights["bias"] = rows.sum(axis=0) if layer.kind == "LSTM" else rows
-    layer.config |= {"activation": "tanh", "recurrent_activation": "sigmoid"}
-    layer.config |= {"reset_after": True} if layer.kind == "GRU" else {}
     layer.notes.append("cuDNN layout converted")
 
 

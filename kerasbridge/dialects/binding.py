@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 
+from kerasbridge.dialects.array_names import Place, claimants, in_named_order
 from kerasbridge.dialects.releases import Writer
 from kerasbridge.dialects.slots import Slot, slots_of
 from kerasbridge.errors import ConversionError
@@ -12,7 +13,6 @@ from kerasbridge.spec import LayerSpec, ModelSpec
 
 # Whether a layer's arrays are unknown to us, as those of a custom layer are.
 IsOpaque = Callable[[LayerSpec], bool]
-Place = tuple[LayerSpec, Slot]
 
 
 def bind_weights(model: ModelSpec, stored: StoredWeights, writer: Writer, opaque: IsOpaque) -> None:
@@ -115,7 +115,11 @@ def _bind_group(
 ) -> None:
     if opaque(layer):
         return _fill_unnamed(layer, arrays)
-    arrays = _claim_by_name([part for part in layer.walk() if opaque(part)], arrays, len(places))
+    customs = [part for part in layer.walk() if opaque(part)]
+    claimed = list(zip(claimants(layer, customs, arrays, len(places)), arrays, strict=True))
+    for custom in customs:
+        _fill_unnamed(custom, [array for owner, array in claimed if owner is custom])
+    arrays = [array for owner, array in claimed if owner is None]
     firsts: dict[tuple[str, str, str], LayerSpec] = {}
     twins = {}
     if len(places) > len(arrays) and layer.model:
@@ -125,6 +129,7 @@ def _bind_group(
         return _fill(layer, [slot for _, slot in places], arrays)
     if layer.kind == "Highway" and len(arrays) == 4 and arrays[1].value.ndim == 1:
         arrays = [arrays[index] for index in (0, 2, 1, 3)]  # Keras 1.0's order
+    places = in_named_order(layer, places, arrays)
     for (part, slot), array in zip(places, arrays, strict=True):
         part.weights[slot.name] = array.value
         role = re.sub(r"(_\d+)?(:0)?$", "", array.name.rpartition("/")[2])
@@ -135,20 +140,6 @@ def _bind_group(
 
 
 _ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
-
-
-def _claim_by_name(
-    customs: list[LayerSpec], arrays: list[StoredArray], expected: int
-) -> list[StoredArray]:
-    """Hand nested custom layers the arrays that bear their names, and return the rest."""
-    if len(customs) == 1 and not expected:
-        _fill_unnamed(customs[0], arrays)
-        return []
-    for custom in customs:
-        pattern = re.compile(rf"(^|/){re.escape(custom.name)}(/|_[A-Za-z])")
-        _fill_unnamed(custom, [array for array in arrays if pattern.search(array.name)])
-        arrays = [array for array in arrays if not pattern.search(array.name)]
-    return arrays
 
 
 # `.keras` and `.weights.h5`
@@ -165,11 +156,14 @@ class _Tree:
     def __init__(self, stored: StoredWeights, writer: Writer, opaque: IsOpaque, sharing: bool):
         # Sub-layers' groups start with an underscore in some releases only.
         self.groups = {re.sub("/_+", "/", path): a for path, a in stored.groups.items() if a}
-        self.repeats_count = writer.family == "keras3"
+        # tf.keras 2.12 and 2.13 list a layer with weights twice, and count both entries.
+        self.twice = writer.releases[-1].before("tfkeras", 2, 14)
+        self.repeats_count = writer.family == "keras3" or self.twice
         self.opaque, self.sharing = opaque, sharing
         self.seen: dict[tuple[str, str, str], LayerSpec] = {}
 
     def bind_list(self, layers: list[LayerSpec], path: str) -> None:
+        doubled = self.twice and path.endswith("layers")
         counts: Counter[str] = Counter()
         for layer in layers:
             if layer.kind == "operation":
@@ -177,12 +171,17 @@ class _Tree:
             # The path has the name of the class, and the config the name that it is exported as.
             name = snake_case(layer.source_kind.replace("GroupQuery", "GroupedQuery"))
             own = f"{path}/{name}_{counts[name]}" if counts[name] else f"{path}/{name}"
-            twin = self.seen.setdefault(_identity(layer), layer) if self.sharing else layer
-            counts[name] += twin is layer or self.repeats_count
-            if twin is layer:
-                self.bind(layer, own)
-            else:
-                _share(twin, layer)
+            counts[name] += self._bind_once(layer, own) or self.repeats_count
+            counts[name] += doubled and any(part.weights for part in layer.walk())
+
+    def _bind_once(self, layer: LayerSpec, path: str) -> bool:
+        """Whether the layer is new. If not, it gets the arrays of its first appearance."""
+        twin = self.seen.setdefault(_identity(layer), layer) if self.sharing else layer
+        if twin is layer:
+            self.bind(layer, path)
+        else:
+            _share(twin, layer)
+        return twin is layer
 
     def bind(self, layer: LayerSpec, path: str) -> None:
         layer.weights, layer.problem = {}, None
@@ -200,7 +199,8 @@ class _Tree:
         else:
             self._bind_slots(layer, path)
             for place, inner in layer.inner.items():
-                self.bind(inner, f"{path}/{place}")
+                # Cells and directions bear equal names without being shared.
+                (self._bind_once if place == "layer" else self.bind)(inner, f"{path}/{place}")
 
     def _bind_slots(self, layer: LayerSpec, path: str) -> None:
         in_cell = re.fullmatch("SimpleRNN|GRU|LSTM|ConvLSTM[123]D", layer.kind)

@@ -69,6 +69,8 @@ def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
             return _slots("scale")
         case "Normalization" if has("mean") is None:
             return _slots("mean variance count", False)
+        case "Discretization" if has("num_bins") and has("bin_boundaries") is None:
+            return _slots("summary", False)
         case "SpectralNormalization":
             return _slots("vector_u", False)
         case "PReLU":

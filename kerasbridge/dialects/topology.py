@@ -1,8 +1,11 @@
 """From a model's JSON to its layers and the calls that connect them."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from kerasbridge.dialects import keras1
 from kerasbridge.dialects.releases import Writer
@@ -15,6 +18,12 @@ _KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
 _LATER_CLASSES = {
     *"Attention AdditiveAttention MultiHeadAttention LayerNormalization GroupNormalization".split(),
     *"Normalization RMSNormalization Identity Rescaling Resizing SpectralNormalization".split(),
+}
+# A setting that Keras' class of such a name always records, and a user's seldom does.
+_HALLMARKS = {
+    **dict.fromkeys(("Attention", "AdditiveAttention"), "use_scale"),
+    **dict.fromkeys(("LayerNormalization", "Normalization"), "axis"),
+    "MultiHeadAttention": "attention_axes",
 }
 _ALIASES = {
     "BatchNormalizationV1": "BatchNormalization",
@@ -70,9 +79,11 @@ def _kind(entry: dict[str, Any], config: dict[str, Any], writer: Writer) -> str:
         return CUSTOM
     if writer.family in ("keras1", "keras2") and name in _LATER_CLASSES:
         return CUSTOM
+    if name in _HALLMARKS and _HALLMARKS[name] not in config:
+        return CUSTOM
     if writer.family == "keras3" and "inbound_nodes" in entry:
         bare = "module" not in entry and not _LAYER_KEYS & config.keys()
-        if bare or ".ops" in module:
+        if bare or ".ops" in module or module.startswith("keras.src.activations"):
             return OPERATION
     return _ALIASES.get(name, name)
 
@@ -92,6 +103,9 @@ def _take_inner(layer: LayerSpec) -> dict[str, Any]:
             return {"cell": config.pop("cell")}
         case "StackedRNNCells":
             return {str(index): cell for index, cell in enumerate(config.pop("cells"))}
+    match config.get("activation"):
+        case {"class_name": "PReLU"} as weighted:
+            return {"activation": weighted}
     return {}
 
 
@@ -121,11 +135,18 @@ def _sequential(entries: list[dict[str, Any]], built_for: Any, writer: Writer) -
 
 def _input_for(first: LayerSpec, built_for: Any) -> LayerSpec:
     """The InputLayer that a Sequential model implies, from its first layer."""
-    configs = [layer.config for layer in first.walk()]
-    declaring = next((c for c in configs if c.get("batch_input_shape") or c.get("batch_shape")), {})
-    shape = declaring.get("batch_input_shape") or declaring.get("batch_shape") or built_for
-    config = {"batch_input_shape": shape, "dtype": declaring.get("input_dtype", "float32")}
+    dtype = next((p.config["input_dtype"] for p in first.walk() if "input_dtype" in p.config), None)
+    config = {"batch_input_shape": _declared_shape(first, built_for), "dtype": dtype or "float32"}
     return LayerSpec(f"{first.name}_input", "InputLayer", "InputLayer", config)
+
+
+def _declared_shape(layer: LayerSpec, built_for: Any = None) -> Any:
+    """The input shape that a layer states, or else the one that it takes from what it wraps."""
+    shape = layer.config.get("batch_input_shape") or layer.config.get("batch_shape") or built_for
+    if shape or not layer.children:
+        return shape
+    inner = _declared_shape(layer.children[0])
+    return [inner[0], None, *inner[1:]] if inner and layer.kind == "TimeDistributed" else inner
 
 
 def _merged_branches(merge: LayerSpec, writer: Writer) -> ModelSpec:
@@ -175,25 +196,30 @@ def _is_reference(value: Any) -> bool:
     )
 
 
-def _references(value: Any, kwargs: dict[str, Any] | None = None) -> Any:
+def _references(
+    value: Any, kwargs: dict[str, Any] | None = None, constant: Callable[[Any], Any] = lambda x: x
+) -> Any:
     """Replace `[layer, call, index]` triples. A fourth item holds the call's keyword arguments."""
     if _is_reference(value):
         if kwargs is not None and len(value) == 4:
             kwargs.update(_references(value[3] or {}))
-        return value[2] if value[0] == "_CONSTANT_VALUE" else Ref(*value[:3])
+        return constant(value[2]) if value[0] == "_CONSTANT_VALUE" else Ref(*value[:3])
     if isinstance(value, dict):
-        return {key: _references(item, kwargs) for key, item in value.items()}
-    return [_references(item, kwargs) for item in value] if isinstance(value, list) else value
+        return {key: _references(item, kwargs, constant) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_references(item, kwargs, constant) for item in value]
+    return value
 
 
 def _call(node: Any, layer: LayerSpec) -> Call:
     if isinstance(node, dict) and node.keys() == {"args", "kwargs"}:
         return Call(list(node["args"]), dict(node["kwargs"]))
     kwargs: dict[str, Any] = {}
-    first = _references(node, kwargs)
-    # Keras wraps a lone tensor in a list, except in operator nodes.
-    wrapped = isinstance(first, list) and len(first) == 1 and not layer.kind.endswith("OpLambda")
-    return Call([first[0] if wrapped else first], kwargs)
+    if layer.kind.endswith("OpLambda"):
+        return Call([_references(node, kwargs)], kwargs)
+    # A layer's constant input is one array, and Keras wraps a lone tensor in a list.
+    first = _references(node, kwargs, np.asarray)
+    return Call([first[0] if isinstance(first, list) and len(first) == 1 else first], kwargs)
 
 
 def _renumber(model: ModelSpec, layers: dict[str, LayerSpec], writer: Writer) -> None:

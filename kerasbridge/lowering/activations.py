@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
+from kerasbridge.spec import LayerSpec
 from kerasbridge.tracing import Tensor, apply
 from reference_engine.activations import FUNCTIONS, LINEAR, Activation
 from reference_engine.ops.elementwise import Activate, PReLU
@@ -48,25 +49,24 @@ def named(layer: Layer, name: str) -> Activation | None:
 
 def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
     """The activation in a setting: one of the engine's, or else a function that traces it."""
-    given = layer.get(key, "linear")
+    given, own = layer.get(key, "linear"), True
     if isinstance(given, dict) and given.get("class_name") == "function":
-        module, name = str(given.get("module") or "builtins"), str(given["config"])
-        own = module.split(".")[0] in _KERAS_MODULES and ">" not in name
-        given = name if own else f"{module}.{name}"
+        # Keras 3.16 records no module for a function of the user's script.
+        own = str(given.get("module", "builtins")).split(".")[0] in _KERAS_MODULES
+        given = str(given["config"])
     if isinstance(given, dict):
-        return _from_layer(layer, given)
-    if function := layer.context.supplied(given := str(given)):
+        return _from_layer(layer, layer.spec.inner.get(key) or layer.context.parse(given))
+    name = str(given).rpartition(">")[2]
+    if function := layer.context.supplied(str(given)) or layer.context.supplied(name):
         layer.note(f"{key} supplied by the user")
         return function
-    if given == "glu":
-        return gated_linear
-    if (activation := named(layer, given)) is None:
-        raise Blocker(f"its {key} {given!r} is not one of Keras' own", custom_name=given)
+    activation = gated_linear if given == "glu" else named(layer, str(given))
+    if activation is None or not own or given in layer.rules.users_activations:
+        raise Blocker(f"its {key} {given!r} is not one of this Keras' own", custom_name=name)
     return activation
 
 
-def _from_layer(layer: Layer, entry: dict[str, Any]) -> Activation | Callable[[Tensor], Tensor]:
-    spec = layer.context.parse(entry)
+def _from_layer(layer: Layer, spec: LayerSpec) -> Activation | Callable[[Tensor], Tensor]:
     if spec.kind in _SIMPLE_LAYERS:
         inner = layer.inner(spec)
         activation = _SIMPLE_LAYERS[spec.kind](inner)

@@ -8,14 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.lowering.layer import Blocker, Layer
+from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.spec import LayerSpec, leaves, map_leaves
-from kerasbridge.tracing import Tensor, Traced, TraceError, lift
+from kerasbridge.tracing import Size, Tensor, Traced, TraceError, lift
 from kerasbridge.tracing.movement import take
 from kerasbridge.tracing.tensor import builder_of
 from reference_engine.errors import ShapeError
+from reference_engine.shapes import BATCH
 
 CustomLayers = Mapping[str, Callable[..., Any]]
+_BATCH_HINT = "; write x.shape[0] for len(x), and np.zeros_like(x[...]) for an array of that size"
 
 
 class Weight(np.ndarray):
@@ -31,6 +33,12 @@ class Weight(np.ndarray):
             return take(np.asarray(self), indices, axis)
         return super().take(indices, axis, *args, **kwargs)
 
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        """NumPy does not look for free sizes in a shape, as in `np.tile(w, (x.shape[0], 1))`."""
+        if args and args[0] is self and any(isinstance(x, Size) for x in leaves(args)):
+            return function(lift(builder_of(leaves(args)), np.asarray(self)), *args[1:], **kwargs)
+        return super().__array_function__(function, types, args, kwargs)
+
 
 def _as_ids(key: Any) -> Any:
     """Keras feeds token ids as floats."""
@@ -43,6 +51,11 @@ def supplied_for(spec: LayerSpec, custom: CustomLayers) -> Callable[..., Any] | 
     return next((custom[name] for name in names if name in custom), None)
 
 
+def _keyword_inputs(arguments: Mapping[str, Any]) -> dict[str, Tensor]:
+    """tf.keras records every input after the first by the name of its parameter."""
+    return {k: x for k, x in arguments.items() if isinstance(x, Tensor) and "mask" not in k}
+
+
 def call_supplied(
     function: Callable[..., Any], inputs: list[Any], offered: Mapping[str, Any]
 ) -> Any:
@@ -52,6 +65,7 @@ def call_supplied(
     except ValueError:  # a built-in, such as np.tanh
         return function(*inputs)
     named = {name: value for name, value in offered.items() if name in parameters}
+    inputs = inputs + [x for name, x in _keyword_inputs(offered).items() if name not in named]
     positional = [p for p in parameters.values() if p.name not in named]
     required = [p for p in positional if p.default is p.empty and p.kind is not p.VAR_KEYWORD]
     as_list = (
@@ -77,6 +91,11 @@ def lower_supplied(layer: Layer, function: Callable[..., Any]) -> Any:
     if not all(isinstance(y, Tensor | np.ndarray | np.generic) for y in leaves(result)):
         raise Blocker(f"the supplied function returned {result!r:.60}, not an array")
     layer.note("supplied by the user")
+    if compute_mask := getattr(function, "compute_mask", None):
+        mask = traced_call(lambda: call_supplied(compute_mask, inputs, offered))
+        mask = None if mask is None else layer.tensor(mask).astype(bool)
+        first, *others = map(layer.tensor, leaves(result))
+        return [first.with_mask(mask), *map(unmasked, others)] if others else first.with_mask(mask)
     return map_leaves(lambda y: _with_mask(layer, function, layer.tensor(y), masks[0]), result)
 
 
@@ -85,13 +104,22 @@ def traced_call(call: Callable[[], Any]) -> Any:
         return call()
     except Exception as error:
         cause = error if isinstance(error, TraceError | ShapeError) else repr(error)
-        raise Blocker(f"the supplied function failed: {cause}") from error
+        hint = _BATCH_HINT if str(cause).endswith(f"it is {BATCH}") else ""
+        raise Blocker(f"the supplied function failed: {cause}{hint}") from error
 
 
 def _with_mask(layer: Layer, function: Any, y: Tensor, mask: Tensor | None) -> Tensor:
     """Whether a custom layer passes its mask on is in its code, so the user has to say."""
     plain_lambda = layer.kind == "Lambda" and not layer.spec.config.get("mask")
-    keeps = getattr(function, "supports_masking", False if plain_lambda else None)
+    # Since TensorFlow 2, a Lambda that returns its very input leaves the mask on it.
+    drops = plain_lambda and y.name != layer.inputs[0].name
+    keeps = getattr(function, "supports_masking", False if drops else None)
+    if mask is None and keeps is not False and layer.spec.config.get("mask_zero"):
+        question = (
+            "a later layer would use the mask that its mask_zero suggests; set "
+            "`your_function.compute_mask` to a function that gives the mask, or None"
+        )
+        return y.with_mask(layer.context.doubt(layer.inputs[0] != 0, question))
     if mask is None or keeps is False or y.dims[: mask.ndim] != mask.dims:
         return y.with_mask(None)
     question = (
@@ -111,6 +139,7 @@ def template(needs: Mapping[str, Layer]) -> str:
         entries.append((key, name))
         own = key in (layer.spec.name, layer.spec.source_kind)
         inputs = [x for x in leaves(layer.args) if isinstance(x, Tensor)] if own else []
+        inputs += _keyword_inputs(layer.kwargs).values() if own else ()
         names = [f"x{n}" for n in range(len(inputs))] if inputs[1:] else ["x"]
         weights = layer.spec.weights if own else {}
         extras = ["weights"] * bool(weights) + ["config"] * (own and layer.kind != "Lambda")
@@ -123,6 +152,8 @@ def template(needs: Mapping[str, Layer]) -> str:
             f"    # weights[{n}]: {label!a} {array.shape}"
             for n, (label, array) in enumerate(weights.items())
         ]
+        if own and (arguments := layer.spec.config.get("arguments")):
+            lines.append(f"    # it may also declare these arguments: {arguments!a:.200}")
         lines.append("    raise NotImplementedError")
     pairs = ", ".join(f"{key!a}: {name}" for key, name in entries)
     return "\n".join([*lines, "", "", f"custom_layers = {{{pairs}}}"])

@@ -71,7 +71,6 @@ def batch_normalization(layer: Layer) -> Any:
 
 @lowers("LayerNormalization", keeps_mask=True)
 def layer_normalization(layer: Layer) -> Any:
-    layer.get("axis")
     x, axes, epsilon = layer.x, _axes(layer), float(layer.get("epsilon"))
     weights = _affine(layer, axes)
     if layer.get("rms_scaling", False):  # despite its name, by the variance

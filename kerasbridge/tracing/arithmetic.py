@@ -119,7 +119,10 @@ FUNCTIONS["zeros_like"] = lambda x, dtype=None: _full_like(x, 0, dtype)
 FUNCTIONS["ones_like"] = lambda x, dtype=None: _full_like(x, 1, dtype)
 
 
-def _reduce(name: Any, x: Tensor, axis: Any = None, *, keepdims: bool = False) -> Tensor:
+def _reduce(
+    name: Any, x: Tensor, axis: Any = None, *, dtype: Any = None, keepdims: bool = False
+) -> Tensor:
+    x = x if dtype is None else x.astype(dtype)
     if axis is None and name.startswith("arg"):
         x, axis = x.reshape(-1), 0
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
@@ -135,6 +138,16 @@ def _reduce(name: Any, x: Tensor, axis: Any = None, *, keepdims: bool = False) -
 for _name in "sum mean max min prod any all argmax argmin".split():
     FUNCTIONS[_name] = partial(_reduce, _name)
 FUNCTIONS.update(amax=FUNCTIONS["max"], amin=FUNCTIONS["min"])
+
+
+@traces("average")
+def _average(x: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
+    if weights is None:
+        return x.mean(axis, keepdims=keepdims)
+    if np.ndim(weights) < x.ndim:
+        weights = np.expand_dims(weights, tuple(range(1, x.ndim - axis % x.ndim)))
+    total = (weights * np.ones_like(x)).sum(axis, keepdims=keepdims)
+    return (x * weights).sum(axis, keepdims=keepdims) / total
 
 
 @traces("var")

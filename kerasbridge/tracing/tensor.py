@@ -81,6 +81,10 @@ class Tensor(Traced):
     def T(self) -> "Tensor":
         return self.transpose()
 
+    @property
+    def mT(self) -> "Tensor":
+        return self.swapaxes(-1, -2)
+
     def with_mask(self, mask: "Tensor | None") -> "Tensor":
         return Tensor(self.builder, self.name, mask)
 

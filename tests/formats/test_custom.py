@@ -39,6 +39,11 @@ x + np.arange(x.shape[2])
 np.diff(x, axis=1)
 np.roll(x, 1, axis=-1)
 np.logaddexp(x, 0) + np.hypot(x, 1)
+np.tril(x @ x.mT) + np.triu(x @ x.mT, 2)
+np.average(x, 1, weights=np.abs(x)) + np.average(x, 1) + np.sum(x > 0, 1, dtype="float32")
+np.average(x.mT, 1, weights=np.abs(w[:, 0]))
+np.append(np.tile(w.T[None], (x.shape[0], 1, 1)), x, axis=1)
+np.broadcast_to(w[:, 0], x.shape) * x
 """
 CUSTOM = layer("Custom", "mine", (3, 2), (2,), factor=3)
 
@@ -86,6 +91,40 @@ def test_user_must_say_whether_a_mask_passes(tmp_path):
     for scale.supports_masking in (True, False):
         model = converted(tmp_path, scale, *layers)
         assert np.allclose(model.predict(x), model.predict(x[:, :1])) == scale.supports_masking
+
+
+def test_custom_layer_can_start_a_mask(tmp_path):
+    def embed(ids, weights):
+        return weights[0][ids]
+
+    def load():
+        return kerasbridge.load(path, custom_layers={"Tokens": embed})
+
+    layers = layer("Tokens", "t", (5, 3), mask_zero=True), recurrent("GRU", "gru", 3, 2)
+    path = write_model(tmp_path / "m.h5", [None], *layers)
+    with pytest.raises(kerasbridge.ConversionError, match="compute_mask"):
+        load()
+    for embed.compute_mask, skips in (lambda ids: ids != 0, True), (lambda ids: None, False):
+        assert np.allclose(load().predict([[1, 4, 0]]), load().predict([[1, 4]])) == skips
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("generation", ["keras3", "tf_keras"])
+def test_later_inputs_arrive_by_position_or_by_name(generation, tmp_path):
+    pytest.importorskip("tensorflow")
+    k = live(generation)
+
+    class Decoder(k.Layer):
+        def call(self, x, memory):
+            return x - 2 * memory
+
+    a, b = k.Input((3,)), k.Input((3,))
+    path, _ = k.save(k.Model([a, b], Decoder()(a, b)), "h5", tmp_path / "m")
+    with pytest.raises(kerasbridge.ConversionError, match=r"def decoder\(x0, x1"):
+        kerasbridge.load(path)
+    for function in (lambda x0, x1: x0 - 2 * x1), (lambda x, memory: x - 2 * memory):
+        model = kerasbridge.load(path, custom_layers={"Decoder": function})
+        assert_matches(model.predict([np.ones((1, 3))] * 2), [-np.ones((1, 3))])
 
 
 def attention(x, weights, mask):

@@ -10,6 +10,8 @@ from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import OPERATION, leaves, map_leaves
 from kerasbridge.tracing import Traced
 
+_CONVERSIONS = ("cast", "convert_to_tensor", "Cast", "ConvertToTensor")
+
 
 def _call(
     layer: Layer, table: Mapping[str, Callable[..., Any]], name: str, /, *args: Any, **kwargs: Any
@@ -26,7 +28,18 @@ def _call(
         layer.argument(key)
     if not any(isinstance(leaf, Traced) for leaf in leaves([args, kwargs])):
         return layer.context.builder.folded(table[name], *bound.args, **bound.kwargs)
-    return map_leaves(unmasked, table[name](*args, **kwargs))
+    y = table[name](*args, **kwargs)
+    if name in _CONVERSIONS and y is args[0] and getattr(y, "mask", None) is not None:
+        return y.with_mask(y.mask if _changes_nothing(layer, kwargs.get("dtype")) else None)
+    return map_leaves(unmasked, y)
+
+
+def _changes_nothing(layer: Layer, dtype: Any) -> bool:
+    """A conversion to a tensor's own type returns that very tensor, which keeps its mask."""
+    policies = "".join(str(part.config.get("dtype")) for part in layer.context.model.walk())
+    if dtype is not None and ("float16" in policies or "float64" in policies):
+        raise Blocker("it keeps its input's mask only if it keeps its type, which is not recorded")
+    return dtype in (None, "float32")
 
 
 # The tables load on demand, since most models have no operator node.

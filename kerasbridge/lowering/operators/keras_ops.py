@@ -124,6 +124,11 @@ OPERATIONS: dict[str, Function] = {
     "Swapaxes": lambda x, axis1, axis2: np.swapaxes(x, axis1, axis2),
     "Moveaxis": lambda x, source, destination: np.moveaxis(x, source, destination),
     "Flip": lambda x, axis=None: np.flip(x, axes(axis)),
+    "Tril": lambda x, k=0: np.tril(x, k),
+    "Triu": lambda x, k=0: np.triu(x, k),
+    "Moments": lambda x, axes, keepdims=False, synchronized=False: [
+        REDUCTIONS[name](x, axes, keepdims) for name in ("mean", "var")
+    ],
     "Roll": lambda x, shift, axis: np.roll(x, shift, axis),
     "Concatenate": common.concatenate,
     "Append": lambda x1, x2, axis: common.concatenate([x1, x2], axis),

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.lowering.images import resize
+from kerasbridge.lowering.layer import Blocker
 from kerasbridge.lowering.normalization import unit_length
 from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
@@ -73,8 +74,45 @@ def _space_to_depth(x: Any, block_size: int, data_format: str = "NHWC") -> Any:
     return blocks.reshape(batch, rows, columns, -1)
 
 
+def _band_part(x: Any, num_lower: int, num_upper: int) -> Any:
+    x = x if num_lower < 0 else np.triu(x, -num_lower)
+    return x if num_upper < 0 else np.tril(x, num_upper)
+
+
+def _matmul(
+    a: Any,
+    b: Any,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    adjoint_a: bool = False,
+    adjoint_b: bool = False,
+    a_is_sparse: bool = False,
+    b_is_sparse: bool = False,
+) -> Any:
+    return common.matmul(a, b, transpose_a or adjoint_a, transpose_b or adjoint_b)
+
+
+def _normalize(x: Any, ord: Any = "euclidean", axis: Any = None) -> Any:
+    length = _norm(x, ord, axis, keepdims=True)
+    return [x / length, length]
+
+
+def _standardize(x: Any) -> Any:
+    image, x = (-3, -2, -1), x.astype(float)
+    least = 1 / np.sqrt(x.shape[-3] * x.shape[-2] * x.shape[-1])
+    return (x - x.mean(image, keepdims=True)) / np.maximum(x.std(image, keepdims=True), least)
+
+
+def _grayscale(x: Any) -> Any:
+    if x.kind != "float":
+        raise Blocker("it rescales integers by the range of their type")
+    return x @ np.array([[0.2989], [0.5870], [0.1140]])
+
+
 def _einsum(*operands: Any, equation: str | None = None) -> Any:
     terms = operands if equation else operands[1:]
+    if not terms:
+        raise Blocker("tf.keras did not save its operands, so the file is incomplete")
     return np.einsum(
         equation or operands[0], *map(value, terms[0] if isinstance(terms[0], list) else terms)
     )
@@ -129,9 +167,18 @@ FUNCTIONS: dict[str, Function] = {
     "cumsum": common.cumsum,
     "norm": _norm,
     "l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, axes(axis), epsilon),
-    "linalg.matmul": lambda a, b, transpose_a=False, transpose_b=False: common.matmul(
-        a, b, transpose_a, transpose_b
+    "linalg.matmul": _matmul,
+    "linalg.band_part": _band_part,
+    "linalg.normalize": _normalize,
+    "reduce_euclidean_norm": common.reduction(np.linalg.norm),
+    "sequence_mask": lambda lengths, maxlen, dtype="bool": common.cast(
+        common.arange(maxlen) < lengths[..., None], dtype
     ),
+    "nn.embedding_lookup": lambda table, ids, partition_strategy="mod", validate_indices=True: take(
+        value(table), value(ids), 0
+    ),
+    "keras.backend.batch_flatten": lambda x: x.reshape(x.shape[0], -1),
+    "ensure_shape": lambda x, shape: x,
     "linalg.matrix_transpose": lambda a, conjugate=False: a.swapaxes(-1, -2),
     "tensordot": lambda a, b, axes: np.tensordot(value(a), value(b), axes),
     "einsum": _einsum,
@@ -169,4 +216,9 @@ FUNCTIONS: dict[str, Function] = {
     "ones": lambda shape, dtype="float": common.cast(common.filled(shape, 1.0), dtype),
     "fill": lambda dims, value: common.filled(dims, value),
     "image.resize": resize,
+    "image.flip_left_right": lambda x: np.flip(x, -2),
+    "image.flip_up_down": lambda x: np.flip(x, -3),
+    "image.grayscale_to_rgb": lambda x: np.repeat(x, 3, -1),
+    "image.rgb_to_grayscale": _grayscale,
+    "image.per_image_standardization": _standardize,
 }

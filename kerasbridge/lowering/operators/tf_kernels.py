@@ -101,6 +101,9 @@ _OTHER_NAME = {
     "DepthToSpace": "nn.depth_to_space",
     "SpaceToDepth": "nn.space_to_depth",
     "ReverseV2": "reverse",
+    "MatrixBandPart": "linalg.band_part",
+    "EuclideanNorm": "reduce_euclidean_norm",
+    "EnsureShape": "ensure_shape",
     "ArgMax": "argmax",
     "ArgMin": "argmin",
 }

@@ -148,5 +148,6 @@ ROWS = [
         floats(2, 4, 2),
         lambda ops, x: [ops.image.resize(x, (3, 6)), ops.image.resize(x, (4, 8), "nearest")],
     ),
+    calls("triangles", X, lambda ops, x: [ops.tril(x), ops.triu(x, -1), ops.moments(x, [1])]),
     graph("ops/beside_namesakes", [X, X], beside_namesakes, only=KERAS_3),
 ]

@@ -84,6 +84,20 @@ def distributed_models(k, x):
     return [k.TimeDistributed(model)(x) for model in models]
 
 
+def thawed_in_frozen(k, x):
+    """The usual slip in fine-tuning, one level down, where the configs do not tell the order."""
+    base = submodel(k, VECTOR, L.Dense(4), L.Dense(4), L.Dense(4))
+    base.trainable = False
+    base.layers[-1].trainable = True
+    inner = k.input(VECTOR)
+    return k.Model(inner, k.Dense(4)(base(inner)))(x)
+
+
+def shared_by_wrappers(k, x):
+    dense = k.Dense(3)
+    return k.Dense(2)(dense(k.TimeDistributed(dense)(k.TimeDistributed(dense)(x))))
+
+
 def distributed(name, feed, *layers, **options):
     return fan(f"structure/distributed_{name}", feed, *map(L.TimeDistributed, layers), **options)
 
@@ -139,5 +153,8 @@ ROWS = [
         L.PReLU(),
         L.TimeDistributed(L.Dense(3)),
     ),
+    graph("structure/thawed_in_frozen", VECTOR, thawed_in_frozen, only=SINCE_2),
+    graph("structure/shared_by_wrappers", floats(4, 3), shared_by_wrappers, only=SINCE_2),
+    chain("structure/weighted_activation", VECTOR, L.Dense(3, activation=L.PReLU()), only=TF_KERAS),
     graph("structure/distributed_models", IMAGE, distributed_models),
 ]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.cases.case import KERAS_3, OLD_TF_KERAS, TF_KERAS, graph
-from tests.cases.feeds import floats, integers, positive
+from tests.cases.feeds import TOKENS, floats, integers, positive
 
 X = floats(4, 3)
 ROW = np.array([0.5, -1.0, 2.0], "float32")
@@ -62,6 +62,13 @@ def unscoped(tf, x):
 def mixed_with_layers(k, x):
     scores = k.Dense(1)(k.GRU(3, return_sequences=True)(x * 0.5))
     return k.Dense(2)(k.tf.reduce_sum(k.tf.nn.softmax(scores, axis=1) * x, axis=1))
+
+
+def cast_keeps_mask(k, ids):
+    ops = k.ops if k.generation == "keras3" else k.tf
+    x = k.Embedding(9, 3, mask_zero=True)(ids)
+    keeping = [ops.cast(x, "float32"), ops.convert_to_tensor(x)]
+    return [k.GRU(2)(y) for y in (*keeping, x * 1.5, k.activations.relu(x))]
 
 
 ROWS = [
@@ -209,6 +216,37 @@ ROWS = [
             tf.nn.space_to_depth(x, 2),
         ],
     ),
+    calls(
+        "pictures",
+        floats(2, 4, 3),
+        lambda tf, x: [
+            each(tf.image, "flip_left_right flip_up_down rgb_to_grayscale", x),
+            tf.image.per_image_standardization(x),
+            tf.image.grayscale_to_rgb(x[:, :, :, :1]),
+        ],
+    ),
+    calls(
+        "sequences",
+        [X, integers(2, below=3)],
+        lambda tf, x, ids: [
+            *(tf.linalg.band_part(x, *band) for band in [(-1, 0), (1, -1), (2, 1)]),
+            tf.linalg.normalize(x, axis=-1),
+            tf.linalg.matvec(x, x[:, 0]),
+            tf.math.reduce_euclidean_norm(tf.ensure_shape(x, [None, 4, 3]), 1),
+            tf.sequence_mask(ids, 4, tf.float32),
+            tf.nn.embedding_lookup(MATRIX, ids),
+        ],
+    ),
+    graph(
+        "tf/constant_into_layer",
+        X,
+        lambda k, x: [
+            k.Add()([x, k.tf.constant(np.tile(ROW, (1, 4, 1)))]),
+            k.backend.batch_flatten(x),
+        ],
+        only=TF_KERAS,
+    ),
+    operators("cast_keeps_mask", TOKENS, cast_keeps_mask),
     calls("shape_driven", floats(None, 4), shape_driven),
     calls("shape_filled", floats(None, 4), shape_filled),
     graph("tf/unscoped", floats(None, 4), lambda k, x: unscoped(k.tf, x), only=OLD_TF_KERAS),

@@ -1,0 +1,154 @@
+"""What people's habits, and releases that cannot be installed beside today's, leave in a file."""
+
+import json
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+
+import kerasbridge
+from tests.cases import assert_matches, live
+from tests.keras_files import Stored, architecture, dense, layer, recurrent, write_model
+
+X = np.random.default_rng(0).normal(size=(2, 3)).astype("float32")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.h5"
+
+
+def through(x, *layers):
+    for stored in layers:
+        x = x @ stored.weights[0] + stored.weights[1]
+    return x
+
+
+def entry(stored):
+    return {"class_name": stored.kind, "config": stored.config}
+
+
+def write_nested(path, layers, arrays):
+    """A model that holds a Sequential of `layers`, whose `arrays` are given by name, in order."""
+    config = {"name": "inner", "layers": list(map(entry, layers))}
+    write_model(path, [3], Stored("Sequential", config, []), version="2.2.4")
+    with h5py.File(path, "a") as file:
+        file["model_weights/inner"].attrs["weight_names"] = list(arrays)
+        file["model_weights/inner"].update(arrays)
+    return path
+
+
+def named(stored, pattern="{}/{}:0"):
+    names = (pattern.format(stored.config["name"], role) for role in ("kernel", "bias"))
+    return dict(zip(names, stored.weights, strict=True))
+
+
+@pytest.mark.parametrize(("version", "names"), [("2.13.1", "_2 _4"), ("2.14.0", "_1 _2")])
+def test_early_archive_counts_a_layer_with_weights_twice(tmp_path, version, names):
+    layers = [dense(name, 3, 3) for name in "abc"]
+    with h5py.File(tmp_path / "weights.h5", "w") as file:
+        file.create_group("vars")
+        for suffix, stored in zip(["", *names.split()], layers, strict=True):
+            group = file.create_group(f"_layer_checkpoint_dependencies/dense{suffix}/vars")
+            group.update(zip("01", stored.weights, strict=True))
+    with zipfile.ZipFile(tmp_path / "model.keras", "w") as archive:
+        archive.writestr("config.json", json.dumps(architecture([3], layers)))
+        archive.writestr("metadata.json", json.dumps({"keras_version": version}))
+        archive.write(tmp_path / "weights.h5", "model.weights.h5")
+    assert_matches(kerasbridge.load(tmp_path / "model.keras").predict(X), [through(X, *layers)])
+
+
+@pytest.mark.parametrize("pattern", ["{}/{}:0", "inner/{}_1/{}:0", "{}_{}"])
+def test_names_place_arrays_whose_freezing_was_not_recorded(path, pattern):
+    frozen, head = dense("dense", 3, 3), dense("top/dense" if "/" in pattern else "top", 3, 3)
+    write_nested(path, [frozen, head], named(head, pattern) | named(frozen, pattern))
+    assert_matches(kerasbridge.load(path).predict(X), [through(X, frozen, head)])
+
+
+def test_stale_names_leave_the_order_alone(path):
+    first, second = dense("a", 3, 3), dense("b", 3, 3)
+    write_nested(path, [first, second], named(first, "b/{1}:0") | named(second, "old/{1}:0"))
+    assert_matches(kerasbridge.load(path).predict(X), [through(X, first, second)])
+
+
+def test_nested_custom_layers_get_their_own_arrays(path):
+    layers = [dense("att", 3, 3), dense("att_dense", 3, 3), dense("block", 3, 3)]
+    inner = dense("att_dense_1", 3, 3)  # of a Sequential inside the last custom layer
+    arrays = named(layers[0]) | named(layers[1]) | named(layers[2]) | named(inner)
+    write_nested(
+        path, [s._replace(kind="Mine") if s is not layers[1] else s for s in layers], arrays
+    )
+
+    def mine(x, weights):
+        for kernel, bias in zip(weights[::2], weights[1::2], strict=True):
+            x = x @ kernel + bias
+        return x
+
+    actual = kerasbridge.load(path, custom_layers={"Mine": mine}).predict(X)
+    assert_matches(actual, [through(X, *layers, inner)])
+
+
+def test_input_shape_stated_inside_time_distributed(path):
+    inner = dense("d", 3, 2, batch_input_shape=[None, 3])
+    wrapper = Stored("TimeDistributed", {"name": "td", "layer": entry(inner)}, inner.weights)
+    write_model(path, [3], wrapper, version="2.2.4")
+    with h5py.File(path, "a") as file:
+        config = {"class_name": "Sequential", "config": [entry(wrapper)]}
+        file.attrs["model_config"] = json.dumps(config)
+    assert_matches(kerasbridge.load(path).predict(X[None]), [through(X[None], inner)])
+
+
+@pytest.mark.parametrize("kind", ["LSTM", "GRU"])
+def test_weights_keep_their_layout_in_the_other_class(path, kind):
+    """`load_weights` takes cuDNN's arrays for an ordinary layer, and the reverse."""
+    plain = recurrent(kind, "r", 3, 3, **{"reset_after": True} if kind == "GRU" else {})
+    kernel, state, bias = plain.weights
+    fast = plain._replace(kind=f"CuDNN{kind}")
+    transposed = [np.hstack([b.T for b in np.hsplit(w, w.shape[1] // 3)]) for w in (kernel, state)]
+    cudnn = [*transposed, bias.ravel() if kind == "GRU" else np.tile(bias / 2, 2)]
+    expected = kerasbridge.load(write_model(path, [2, 3], plain)).predict(X[None])
+    for mixed in plain._replace(weights=cudnn), fast:
+        actual = kerasbridge.load(write_model(path, [2, 3], mixed)).predict(X[None])
+        assert_matches(actual, [expected])
+
+
+@pytest.mark.parametrize(
+    ("version", "activation"),
+    [
+        ("2.2.4", "gelu"),
+        ("2.3.0-tf", "gelu"),
+        ("3.16.0", {"module": None, "class_name": "function", "config": "gelu"}),
+        ("2.15.0", "Addons>gelu"),
+    ],
+)
+def test_users_activation_is_not_taken_for_its_namesake(path, version, activation):
+    write_model(path, [3], layer("Activation", "a", activation=activation), version=version)
+    with pytest.raises(kerasbridge.ConversionError, match="def gelu"):
+        kerasbridge.load(path)
+    assert_matches(kerasbridge.load(path, custom_layers={"gelu": np.sin}).predict(X), [np.sin(X)])
+
+
+def test_users_layer_is_not_taken_for_its_namesake(path):
+    write_model(path, [5, 3], layer("Attention", "a", (3,), (5,)))
+    with pytest.raises(kerasbridge.ConversionError, match=r"def attention\(x, weights"):
+        kerasbridge.load(path)
+
+
+def test_lambda_that_returns_its_input_may_keep_the_mask(path):
+    layers = layer("Masking", "m", mask_value=0.0), layer("Lambda", "same")
+    write_model(path, [5, 3], *layers, recurrent("GRU", "gru", 3, 2))
+    with pytest.raises(kerasbridge.ConversionError, match="supports_masking"):
+        kerasbridge.load(path, custom_layers={"same": lambda x: x})
+
+
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("bins", [7, 50])
+def test_adapted_discretization_matches_keras(path, bins):
+    pytest.importorskip("tf_keras")
+    k, x = live("tf_keras"), np.random.default_rng(0).normal(size=(30, 1)).astype("float32")
+    binning, source = k.Discretization(num_bins=bins), k.Input((1,))
+    binning.compile(run_eagerly=True)
+    binning.adapt(x)
+    k.Model(source, binning(source)).save(path)
+    assert_matches(kerasbridge.load(path).predict(x), [np.array(binning(x))])
