@@ -21,6 +21,7 @@ class Replay(NamedTuple):
     calls: Int  # in each step
     table: Ints
     table_address: Int
+    owners: Ints  # keeps the table's arrays alive for a helper whose caller was interrupted
 
 
 _read_replay, _read_arguments = reader(Replay), reader(Product)
@@ -42,12 +43,10 @@ def replay(address: Int, me: Int, memory: Floats) -> bool:
                 call(entry[0], _read_arguments(job.table_address + 8 * (index * _PITCH + present)))
 
 
-def replayer(
-    calls: Callable[[int, int], list[Call]], tasks: int, steps: int, threads: int
-) -> Callable[[], None]:
-    """A function that makes `calls(task, step)` for each task, step after step.
+def replayer(calls: Callable[[int, int], list[Call]], tasks: int, steps: int) -> Callable[[], None]:
+    """A function that makes `calls(task, step)` step after step, with a thread for each task.
 
-    Each argument must be linear in the step. The caller keeps alive the arrays in them.
+    Each argument must be linear in the step.
     """
     lists = [(calls(task, 0), calls(task, min(1, steps - 1))) for task in range(tasks)]
     pairs = [pair for first, second in lists for pair in zip(first, second, strict=True)]
@@ -55,6 +54,8 @@ def replayer(
     for entry, ((routine, first), (_, second)) in zip(table, pairs, strict=True):
         entry[: 1 + len(first)] = routine, *words(first)
         entry[1 + _WORDS :][: len(first)] = words(second) - entry[1 : 1 + len(first)]
-    team = Team(min(threads, tasks), 1, tasks)
-    job = Replay(team, steps, len(pairs) // tasks, table, table.ctypes.data)
+    team = Team(tasks, 1, tasks)
+    job = Replay(
+        team, steps, len(pairs) // tasks, table, table.ctypes.data, np.fromiter(pairs, object)
+    )
     return runner(compiler.kernel(replay), job, 16 + board_size(team))

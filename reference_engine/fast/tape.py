@@ -28,8 +28,6 @@ from reference_engine.ops import Recurrent
 from reference_engine.ops.bptt import State
 from reference_engine.shapes import Array
 
-_TASK_ROWS = 64  # at most, so that a step's sums stay in the cache
-
 
 def tapes_for(op: Recurrent) -> Callable[..., Any] | None:
     """A stand-in for `op.tape_type`, for one thread, or None. It reuses the tapes' memory."""
@@ -89,8 +87,10 @@ class CompiledTape:
         self.shares = _zeros(2, rows, gates * width)
         self.kept = _Packed(steps * rows, gates + self.apart, units)
         self.arriving = _zeros(steps if layer.return_sequences else 1, rows, width)
+        # The gradient of `h` has two parts: through the next product, and past it.
         self.through, self.dh, self.dc = _zeros(3, rows, width)
         self.dx = _zeros(steps, rows, vectors(self.features) * LANES)
+        # The gradients of the kernel, the bias, the recurrent kernel and the recurrent bias.
         self.d_matrix = _zeros(self.features + units + 2, gates, width)
 
         sizes = [len(stage.blocks) for stage in self.stages]
@@ -113,12 +113,13 @@ class CompiledTape:
 
         self.multiply = compiler.routine(multiply)
         count = useful_threads(steps * rows * layer.param_count / 4, threads.limit)
-        count = min(count, math.ceil(rows / TILE_ROWS))
-        self.tasks = count * math.ceil(rows / count / _TASK_ROWS)
-        replay = partial(replayer, tasks=self.tasks, steps=steps, threads=count)
-        self.forwards = replay(self._step)
-        self.backwards = [replay(partial(self._step_back, to_input)) for to_input in (False, True)]
-        self.sum_up = replay(partial(self._weight_products, count), tasks=count, steps=1)
+        self.tasks = min(count, math.ceil(rows / TILE_ROWS))
+        self.forwards = replayer(self._step, self.tasks, steps)
+        self.backwards = [
+            replayer(partial(self._step_back, to_input), self.tasks, steps)
+            for to_input in (False, True)
+        ]
+        self.sum_up = replayer(self._weight_products, self.tasks, 1)
 
     def run(self, x: Array, mask: Array | None, initial: Sequence[Array]) -> None:
         self.x[self.order, :, :-1] = x.swapaxes(0, 1)
@@ -196,7 +197,7 @@ class CompiledTape:
             calls.append(self._product(deltas, self.input_columns, self.to_input, self.dx[t, rows]))
         return calls
 
-    def _weight_products(self, tasks: int, task: int, _: int) -> list[Call]:
+    def _weight_products(self, task: int, _: int) -> list[Call]:
         """Some rows of the weights' gradients, each a product over all steps and rows."""
         out, x, edge = self.d_matrix, (self.x, self.x_starts), self.features + 1
         terms = [(*x, block, out[:edge, block]) for block in range(out.shape[1])]
@@ -208,7 +209,7 @@ class CompiledTape:
         terms += [(self.x[..., -1], self.x_starts, -1, out[-1:, -1])] * self.apart
         calls: list[Call] = []
         for left, starts, slot, target in terms:
-            rows = _share(len(target), task, tasks)
+            rows = _share(len(target), task, self.tasks)
             product = Product(
                 *(
                     rows.stop - rows.start,

@@ -17,6 +17,7 @@ from reference_engine.training.losses import Loss
 
 _PIECE_ELEMENTS = 1 << 20  # in the largest value of the rows that are on the tape at one time
 _PIECE_ROWS = 64  # but never fewer rows than this, below which products are slow
+_TAPE_WIDTH = 16  # a compiled tape pads a narrower layer to this many units
 
 
 class Data(NamedTuple):
@@ -141,7 +142,7 @@ class Objective:
         if self.stateful or not self.graph.splits_by_rows:
             return rows
         sizes = [math.prod(shape) for shape in shapes.values()] + [
-            math.prod(shapes[str(node.inputs[0])][:2]) * node.op.units
+            math.prod(shapes[str(node.inputs[0])][:2]) * max(node.op.units, _TAPE_WIDTH)
             for node in self.graph.nodes
             if isinstance(node.op, Recurrent)
         ]
