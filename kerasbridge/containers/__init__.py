@@ -41,7 +41,7 @@ def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> Raw
         first.config,
         second.weights,
         first.keras_version or second.keras_version,
-        first.backend or second.backend,
+        second.backend or first.backend,  # kernels are flipped or not as they were trained
     )
 
 

@@ -186,6 +186,8 @@ class Walk:
             for index, (x, mask) in enumerate(masks):
                 inputs[index] = x if mask is None else x.with_mask(mask)
             return self.run_model(spec.model, inputs, layer)
+        if spec.kind.endswith("Cell"):
+            raise Blocker("a cell converts only inside a recurrent layer", spec.name, layer)
         entry = LOWERINGS[spec.kind]
         y = entry.lower(layer)
         if entry.keeps_mask:

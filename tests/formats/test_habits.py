@@ -113,6 +113,24 @@ def test_weights_keep_their_layout_in_the_other_class(path, kind):
         assert_matches(actual, [expected])
 
 
+def test_kernels_follow_the_backend_that_trained_them(tmp_path):
+    conv = layer(
+        "Conv1D", "c", (3, 1, 1), filters=1, kernel_size=3, padding="valid", use_bias=False
+    )
+    config = architecture([3, 1], [conv]) | {"keras_version": "2.2.4", "backend": "tensorflow"}
+    (tmp_path / "model.json").write_text(json.dumps(config))
+    with h5py.File(write_model(tmp_path / "w.h5", [3, 1], conv, version="2.2.4"), "a") as file:
+        file.attrs["backend"] = "theano"
+    model = kerasbridge.load(tmp_path / "model.json", tmp_path / "w.h5")
+    assert_matches(model.predict(X[..., None]), [(X @ conv.weights[0][::-1, 0])[..., None]])
+
+
+def test_cell_called_as_a_layer_is_refused_by_name(path):
+    write_model(path, [3], recurrent("GRU", "step", 3, 2)._replace(kind="GRUCell"))
+    with pytest.raises(kerasbridge.ConversionError, match=r"'step'.*inside a recurrent layer"):
+        kerasbridge.load(path)
+
+
 @pytest.mark.parametrize(
     ("version", "activation"),
     [
