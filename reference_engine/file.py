@@ -85,8 +85,8 @@ def read_graph(path: Path) -> Graph:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         return _graph(document, tensors)
     except (SafetensorError, EngineError) as error:
-        cause = "it is cut off, or has grown" if "not fully covered" in str(error) else error
-        raise _invalid(path, cause) from error
+        cut = "incomplete" in str(error).lower()
+        raise _invalid(path, "it is cut off, or has grown" if cut else error) from error
     except _MALFORMED as error:
         raise _invalid(path, f"it is damaged ({error!r})") from error
 

@@ -96,7 +96,10 @@ def _take_inner(layer: LayerSpec) -> dict[str, Any]:
             reverse = {"go_backwards": not forward["config"].get("go_backwards")}
             mirrored = forward | {"config": forward["config"] | reverse}
             backward = config.pop("backward_layer", None) or mirrored
-            return {"forward_layer": forward, "backward_layer": backward}
+            halves = {"forward_layer": forward, "backward_layer": backward}
+            # tf.keras records a backward layer as it was made, before the whole was frozen.
+            frozen = {} if config.get("trainable", True) else {"trainable": False}
+            return {key: half | {"config": half["config"] | frozen} for key, half in halves.items()}
         case "TimeDistributed" | "SpectralNormalization":
             return {"layer": config.pop("layer")}
         case "RNN":

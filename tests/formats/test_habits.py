@@ -170,3 +170,15 @@ def test_adapted_discretization_matches_keras(path, bins):
     binning.adapt(x)
     k.Model(source, binning(source)).save(path)
     assert_matches(kerasbridge.load(path).predict(x), [np.array(binning(x))])
+
+
+def test_frozen_bidirectional_keeps_its_directions_apart(tmp_path):
+    """tf.keras records a backward layer of the user's as trainable, whatever it has become."""
+    forward = recurrent("LSTM", "f", 2, 3, trainable=False)
+    backward = recurrent("LSTM", "b", 2, 3, trainable=True, go_backwards=True)
+    halves = {"layer": forward, "backward_layer": backward}
+    entries = {key: {"class_name": "LSTM", "config": half.config} for key, half in halves.items()}
+    both = layer("Bidirectional", "both", trainable=False, merge_mode="concat", **entries)
+    stored = both._replace(weights=forward.weights + backward.weights)
+    ops = kerasbridge.load(write_model(tmp_path / "m.h5", [None, 2], stored)).graph.ops
+    np.testing.assert_array_equal(ops["both/forward"].weights["kernel"], forward.weights[0])
