@@ -23,6 +23,8 @@ LETTERS = {"SimpleRNN": "[h]", "LSTM": "[i|f|g|o]", "GRU": "[z|r|h]"}
 def reorder(array: np.ndarray, cell: str, source: Source, target: Source) -> np.ndarray:
     """Rearrange the gate blocks along the last axis."""
     order = ORDERS[source][cell]
+    if order == ORDERS[target][cell]:
+        return array
     blocks = dict(zip(order, np.split(array, len(order), axis=-1), strict=True))
     return np.concatenate([blocks[gate] for gate in ORDERS[target][cell]], axis=-1)
 

@@ -68,6 +68,10 @@ class Graph:
     def ops(self) -> dict[str, Op]:
         return {node.name: node.op for node in self.nodes}
 
+    @property
+    def stateful(self) -> bool:
+        return any(getattr(op, "stateful", False) for op in self.ops.values())
+
     @cached_property
     def types(self) -> dict[str, TensorType]:
         """The type of every value, in terms of the inputs' free sizes."""

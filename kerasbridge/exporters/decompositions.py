@@ -12,7 +12,7 @@ from kerasbridge.tracing import Tensor, apply
 from reference_engine.activations import Activation
 from reference_engine.graph import Node
 from reference_engine.ops import Recurrent
-from reference_engine.ops.elementwise import Activate
+from reference_engine.ops.elementwise import Activate, PReLU
 from reference_engine.ops.linear import Attention, Einsum
 from reference_engine.ops.resize import Resize
 from reference_engine.ops.shape import Pad, Positions
@@ -155,6 +155,10 @@ def transposed_convolution_only_crops(node: Node, *inputs: Tensor) -> Any:
     added = -(np.minimum(op.crop, 0) // strides)
     crop = tuple(map(tuple, (op.crop + added * strides).tolist()))
     return instead(replace(op, crop=crop), pad_space(inputs[0], added.tolist()))
+
+
+def prelu(op: PReLU, x: Any) -> Any:
+    return np.maximum(x, 0) + op.weights["alpha"] * np.minimum(x, 0)
 
 
 def pool_after_padding(op: Pool, x: Tensor) -> Any:

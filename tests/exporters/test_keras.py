@@ -3,8 +3,9 @@
 import subprocess
 import sys
 import warnings
-from dataclasses import replace
+import zipfile
 
+import h5py
 import numpy as np
 import pytest
 
@@ -190,6 +191,12 @@ def test_model_trained_in_the_engine(tmp_path):
     assert exported.kinds == ["Masking", "Bidirectional", "Dense"]
 
 
+def test_weights_have_the_root_group_that_keras_3_3_requires(tmp_path):
+    path = kerasbridge.convert(engine.Sequential([engine.Dense(2, 2)]), tmp_path / "m.keras")
+    with h5py.File(zipfile.Path(path, "model.weights.h5").open("rb")) as file:
+        assert set(file) == {"layers", "vars"}
+
+
 def test_hostile_names_are_harmless(tmp_path):
     names = ["a/b", "a_b", 'it\'s "x"\n', "../../up", "_", "größe", "a b", "[/red]"]
     model = engine.Sequential()
@@ -206,13 +213,6 @@ def test_layer_may_have_the_name_that_keras_would_give_an_operation(tmp_path):
     model.add(engine.LSTM(2, 2, reverse=True, return_sequences=True), "flip")
     keras.backend.clear_session()
     Exported(model, tmp_path).check([normal(2, 3, 2)], eager=True)
-
-
-@pytest.mark.parametrize("facts", [{"dropout": 5}, {"frozen_layers": 1}, {"output_keys": "ab"}])
-def test_malformed_metadata_is_refused(facts, tmp_path):
-    graph = replace(engine.Sequential([engine.Dense(2, 2)]).graph, metadata=facts)
-    with pytest.raises(kerasbridge.ConversionError, match="metadata is malformed"):
-        kerasbridge.convert(engine.Model(graph), tmp_path / "refused.keras")
 
 
 @pytest.mark.slow

@@ -206,6 +206,19 @@ def test_dropout_returns_for_training_and_keys_for_outputs(tmp_path):
         assert not torch.equal(module(x)["a"], module.train()(x)["a"])
 
 
+@pytest.mark.tensorflow
+def test_frozen_layers_stay_frozen(tmp_path):
+    keras = live("keras3").module
+    layers = keras.layers
+    base = keras.Sequential([layers.GRU(2), layers.BatchNormalization()])
+    model = keras.Sequential([keras.Input((5, 3)), base, layers.Dense(1, name="head")])
+    base.trainable = False
+    module, x = exported(kerasbridge.from_keras(model), tmp_path), normal(4, 5, 3)
+    trained = [name for name, weight in module.named_parameters() if weight.requires_grad]
+    assert trained == ["head.weight", "head.bias"]
+    assert_matches(run(module.train(), [x]), [model(x, training=True)])
+
+
 def test_names_stay_text(tmp_path):
     names = ['a"\nraise SystemExit #', "'''", '"""', "\\", "{0}", "class", "None", "1", "\u202e\r"]
     names += [

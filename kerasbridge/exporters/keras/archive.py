@@ -5,6 +5,7 @@ import json
 import re
 import zipfile
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,18 @@ from kerasbridge.exporters.keras.nesting import shallow
 from kerasbridge.exporters.keras.network import Call, Layer, Network, Tensor, in_keras_order, walk
 from kerasbridge.exporters.keras.stack import as_stack
 from kerasbridge.exporters.naming import Names
+from kerasbridge.exporters.origin import APPROXIMATE_NAME
 
 KERAS_VERSION = "3.16.0"  # the release whose meanings the file has
 
 
-def write_archive(network: Network, path: Path) -> None:
+def write_archive(network: Network, path: Path, approximate: bool) -> None:
     weights = io.BytesIO()
     with h5py.File(weights, "w") as file:
+        file.create_group("vars")  # the model's own, which Keras 3.3 requires
         config = _model(shallow(network), file.create_group("layers"))
+    if approximate:
+        config["config"]["name"] = APPROXIMATE_NAME
     members: dict[str, Any] = {
         "metadata.json": json.dumps({"keras_version": KERAS_VERSION}),
         "config.json": json.dumps(config, default=_encoded),
@@ -95,7 +100,7 @@ def _wired(
         kwargs = {key: argument(x) for key, x in call.kwargs.items()}
         return {"args": argument(call.args), "kwargs": kwargs}
 
-    def ends(tensors: list[Tensor], keys: list[str] | None) -> Any:
+    def ends(tensors: list[Tensor], keys: Sequence[str]) -> Any:
         # Here alone, Keras counts the calls of a nested model from 1.
         found = [[names[x.layer], numbers[x.call] + bool(x.layer.inner), x.index] for x in tensors]
         if keys:

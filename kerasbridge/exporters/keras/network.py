@@ -1,5 +1,6 @@
 """A Keras model as plain data: layers, their calls, and the tensors between those."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -70,8 +71,8 @@ class Tensor:
 class Network(NamedTuple):
     inputs: list[Tensor]
     outputs: list[Tensor]
-    input_keys: list[str] | None = None  # of a model that takes a dictionary
-    output_keys: list[str] | None = None
+    input_keys: Sequence[str] = ()  # of a model that takes a dictionary
+    output_keys: Sequence[str] = ()
     sequential: bool = False  # whether to be a Sequential, if it is a plain stack
 
 

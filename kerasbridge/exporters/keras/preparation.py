@@ -30,11 +30,10 @@ from reference_engine.shapes import BATCH, Free, factors
 
 
 def prepared(graph: Graph) -> Graph:
-    stateful = any(getattr(op, "stateful", False) for op in graph.ops.values())
-    graph = replace(graph, inputs=tuple(_as_declared(spec, stateful) for spec in graph.inputs))
+    inputs = tuple(_as_declared(spec, graph.stateful) for spec in graph.inputs)
     # Each pass sees what the one before has left.
     return rewritten(
-        graph,
+        replace(graph, inputs=inputs),
         first_of(
             decompositions.attention_as_products,
             decompositions.resize_as_product,
@@ -116,7 +115,7 @@ def _odd_shapes(node: Node, *inputs: Any) -> Any:
         (x,) = inputs
         axes = zip(op.shape, x.dims[1:], strict=False)
         if len(op.shape) != x.ndim - 1 or any(size not in (1, dim) for size, dim in axes):
-            return np.maximum(x, 0) + op.weights["alpha"] * np.minimum(x, 0)
+            return decompositions.prelu(op, x)
     return None
 
 

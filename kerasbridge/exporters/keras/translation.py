@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.dialects.binding import snake_case
+from kerasbridge.exporters import origin
 from kerasbridge.exporters.keras.network import (
     MASK_BLIND,
     Call,
@@ -17,7 +18,6 @@ from kerasbridge.exporters.keras.network import (
     Tensor,
     input_tensor,
 )
-from kerasbridge.exporters.keras.origin import origin_of
 from kerasbridge.exporters.naming import input_dtypes
 from kerasbridge.exporters.pairs import bidirectional_pairs
 from kerasbridge.exporters.refusal import Refusals, Unsupported
@@ -33,7 +33,6 @@ Emitter = Callable[..., Any]
 Emitters = dict[type[Op], Emitter]
 
 _MAX_LITERAL = 4096  # elements of a constant that is written into the config
-_STATISTICS = ("Normalization", "Rescaling")  # their constants are not trained
 _CASTING = (Cast, Embedding, Dense, Conv, Recurrent)
 _MODULES = {"Cast": "core", "Erf": "math"}
 
@@ -66,7 +65,6 @@ class Translation:
         for call in graph.layers:
             self._ends[next(filter(None, call.outputs), None)].append(call)
             self._takers.update(set(call.inputs) - set(call.outputs))
-        self._origin = origin_of(graph)
         self._named: set[str] = set()  # the source layers whose names have a bearer
         self._shared: dict[tuple[str, str], Layer] = {}
         self._absorbed: set[str] = set()
@@ -95,15 +93,13 @@ class Translation:
                 self._finish_layers(name)
         refusals.check()
         outputs = [self.tensor(self.values[name]) for name in graph.outputs]
-        keys = self._origin.input_keys, self._origin.output_keys
-        return Network(self.inputs, outputs, *keys, sequential=not self._origin.functional)
+        keys = origin.input_keys(graph), origin.output_keys(graph)
+        return Network(self.inputs, outputs, *keys, sequential=not graph.metadata.get("functional"))
 
     def _emit(self, node: Node, emitters: Mapping[type[Op], Emitter]) -> None:
         op, inputs = node.op, operands(node, ChainMap(self._passing[node.layer], self.values))
         if isinstance(op, Constant):
-            # Lowerings name a layer's weights by their roles.
-            weight = op.param_count and not re.search(r"/constant(#\d+)?$", node.name)
-            trained = weight and self.source_kind not in _STATISTICS
+            trained = op.param_count and origin.is_weight(node, self.source_kind)
             results = [self._table(op.weights["value"], node.name) if trained else op.run()[0]]
         elif not op.weights and not any(isinstance(x, Tensor) for x in inputs):
             with np.errstate(all="ignore"):
@@ -136,13 +132,11 @@ class Translation:
 
     @property
     def frozen(self) -> bool:
-        """Whether the source layer is frozen, or a nested model around it."""
-        parts = self._source.split("/")
-        return any("/".join(parts[: n + 1]) in self._origin.frozen for n in range(len(parts)))
+        return origin.is_frozen(self.graph, self._source)
 
     def training_rate(self, key: str) -> float:
         """A dropout rate of the source layer."""
-        return self._origin.dropout.get((self._source, key), 0.0)
+        return origin.dropout_rate(self.graph, self._source, key)
 
     def is_used(self, name: str) -> bool:
         return bool(self.readers[name]) or name in self.graph.outputs

@@ -15,8 +15,10 @@ MAX_BYTES = 2**31 - 1  # of one protobuf message
 Parts = list[bytes | Array]  # to be written end to end; each array is a row of bytes
 
 
-def write_model(graph: GraphProto, initializers: Mapping[str, Array], path: Path) -> None:
-    model = ModelProto(ir_version=IR_VERSION, producer_name="kerasbridge")
+def write_model(
+    graph: GraphProto, initializers: Mapping[str, Array], remark: str | None, path: Path
+) -> None:
+    model = ModelProto(ir_version=IR_VERSION, producer_name="kerasbridge", doc_string=remark)
     model.opset_import.add(domain="", version=OPSET)
     body: Parts = [graph.SerializeToString()]
     for name, array in initializers.items():

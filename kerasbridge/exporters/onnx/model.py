@@ -9,6 +9,7 @@ from kerasbridge.exporters.onnx import operators, recurrent, state, windows
 from kerasbridge.exporters.onnx.file import check_size, write_model
 from kerasbridge.exporters.onnx.scope import Scope, Shared, describe
 from kerasbridge.exporters.onnx.simplify import simplified
+from kerasbridge.exporters.origin import APPROXIMATE, is_approximate
 from kerasbridge.exporters.refusal import Refusals
 from kerasbridge.exporters.rewrites import pruned
 from reference_engine.graph import Graph
@@ -36,7 +37,8 @@ def export(source: Graph, path: Path, expose_state: bool) -> None:
         scope.expose(y, name)
     shared.refusals.check()
     proto = scope.close()
-    write_model(proto, {k: v for k, v in shared.arrays.items() if k in shared.read}, path)
+    initializers = {name: array for name, array in shared.arrays.items() if name in shared.read}
+    write_model(proto, initializers, APPROXIMATE if is_approximate(source) else None, path)
 
 
 def _output_names(graph: Graph, names: Names) -> list[str]:

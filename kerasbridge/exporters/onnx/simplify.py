@@ -135,7 +135,7 @@ def _without_node(node: Node, *inputs: Any) -> Any:
         case Where(), [condition, a, b] if a.kind == "bool":
             return (condition & a) | (~condition & b)
         case PReLU() as op, [x]:
-            return np.maximum(x, 0) + op.weights["alpha"] * np.minimum(x, 0)
+            return decompositions.prelu(op, x)
         case LayerNorm(dtype="float64") as op, [x]:  # the node's epsilon is a float32
             y = x - x.mean(op.axes, keepdims=True)
             y = y / np.sqrt((y * y).mean(op.axes, keepdims=True) + op.epsilon)

@@ -109,9 +109,8 @@ def _recurrent(
         memory.write(started, np.ones_like(started))
         start = [np.where(started > 0, *pair) for pair in zip(held, initial, strict=True)]
     if memory.uneven:  # a masked step keeps the chunk from being empty
-        mask = (
-            np.ones_like(x[(np.s_[:],) * 2 + (0,) * (x.ndim - 2)], bool) if mask is None else mask
-        )
+        if mask is None:
+            mask = np.ones_like(x[:, :, *[0] * (x.ndim - 2)], bool)
         x, mask = _extend(x, 1, 1), _extend(mask, 1, 1)
     y, *final = instead(op, x, mask, *start)
     for state, value in zip(held, final, strict=True):

@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasbridge import strict
 from kerasbridge.errors import ConversionError
-from kerasbridge.exporters.rates import dropout_rate
+from kerasbridge.exporters.origin import dropout_rate
 from kerasbridge.exporters.refusal import Refusals, Unsupported
 from kerasbridge.exporters.rewrites import pruned
 from kerasbridge.postcard import StoredLayer
@@ -65,8 +65,8 @@ def translate(graph: Graph) -> Stack:
     for node in graph.nodes:
         with refusals.collecting(node.layer):
             stacker.add(node)
-    needs_refit = any(map(strict.departures, graph.ops.values()))
-    refusals.check(*[strict.REMEDY] * needs_refit, _OTHER_TARGETS)
+    refit = [strict.REMEDY] if any(map(strict.departures, graph.ops.values())) else []
+    refusals.check(*refit, _OTHER_TARGETS)
     if not stacker.layers:
         raise ConversionError("Cannot export to RustyML: the model computes nothing.")
     shape = stacker.types[graph.inputs[0].name].shape if stacker.sized else graph.inputs[0].shape

@@ -2,6 +2,7 @@
 
 import textwrap
 
+from kerasbridge.exporters.origin import APPROXIMATE, is_approximate
 from kerasbridge.exporters.rustyml.known_answer import KnownAnswer
 from kerasbridge.exporters.rustyml.layers import RustLayer, Stack, literal
 from reference_engine.text import printable
@@ -34,9 +35,10 @@ def model_rs(stack: Stack, answer: KnownAnswer) -> str:
         break_on_hyphens=False,
     )
     layers = "\n".join(map(_addition, stack.layers))
+    remark = f"//! {APPROXIMATE}\n" if is_approximate(stack.graph) else ""
     return f"""\
 //! A model for RustyML 0.15.0, written by kerasbridge. `cargo run --release` checks it.
-//!
+{remark}//!
 //! `predict` takes an `ArrayD<f32>` of shape ({accepted}).
 
 use ndarray::{{ArrayD, IxDyn}};

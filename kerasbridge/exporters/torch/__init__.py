@@ -2,10 +2,6 @@
 
 from pathlib import Path
 
-import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import save_file
-
 from kerasbridge.exporters import decompositions
 from kerasbridge.exporters.refusal import Refusals
 from kerasbridge.exporters.rewrites import first_of, pruned, rewritten
@@ -18,6 +14,7 @@ from kerasbridge.exporters.torch import (  # noqa: F401 - importing a family reg
 )
 from kerasbridge.exporters.torch.model_file import bind_inputs, model_py
 from kerasbridge.exporters.torch.program import EMITTERS, Program
+from kerasbridge.exporters.torch.weights_file import write_weights
 from reference_engine.graph import Graph
 
 _RULES = (
@@ -42,12 +39,7 @@ def write(graph: Graph, path: Path) -> None:
         for name in node.outputs:
             dropout.apply(program, name, dropouts[name])
     (path / "model.py").write_text(model_py(program, parameters), encoding="ascii", newline="\n")
-    # safetensors would store a transposed view scrambled.
-    arrays = {key: np.asarray(array, order="C") for key, array in program.weights.items()}
-    try:
-        save_file(arrays, path / "weights.safetensors")
-    except SafetensorError as error:
-        raise OSError(str(error)) from error
+    write_weights(program.weights, path / "weights.safetensors")
 
 
 def _refuse_wide_windows(graph: Graph) -> None:

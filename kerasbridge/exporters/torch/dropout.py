@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from kerasbridge.exporters.rates import dropout_rate
+from kerasbridge.exporters.origin import dropout_rate
 from kerasbridge.exporters.torch.program import Program, call
 from kerasbridge.exporters.torch.windows import channels_first
 from reference_engine.graph import Graph, LayerCall

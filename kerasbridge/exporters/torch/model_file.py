@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from textwrap import indent
 
+from kerasbridge.exporters.origin import APPROXIMATE, is_approximate, output_keys
 from kerasbridge.exporters.torch import library
 from kerasbridge.exporters.torch.body import wrapped
 from kerasbridge.exporters.torch.naming import quoted
 from kerasbridge.exporters.torch.program import DTYPE, Program, Value
 from reference_engine import Model, ops
-from reference_engine.graph import Graph
 
 _HEADER = '''\
 """A Keras model in PyTorch, written by kerasbridge. It needs only torch and safetensors.
@@ -17,7 +17,7 @@ _HEADER = '''\
     y = model(x)
 
 It takes and returns what the Keras model does, so images and sequences stay channels-last.
-"""
+{remark}"""
 '''
 _INPUTS_COMMENT = "# Shapes and types. None is any size, and `float` is the type of the weights."
 _LOAD = '''\
@@ -47,20 +47,21 @@ def model_py(program: Program, variables: list[str]) -> str:
     load = _LOAD.format(cast=".double()" if graph.dtype == "float64" else "")
     model = _model_class(program, variables)
     constants += [_INPUTS_COMMENT, "INPUTS = {", *_input_lines(program), "}"]
-    if keys := _output_keys(graph):
+    if keys := output_keys(graph):
         constants.append(f"OUTPUTS = [{', '.join(map(quoted, keys))}]")
     own = ["\n".join(constants), model, load.rstrip()]
     imports, helpers = library.needed_by("\n".join(own))
     # The model comes first for its readers, unless it needs a base class.
     bases = [text for text in helpers if text.startswith("class Stateful")]
     parts = [own[0], *bases, *own[1:], *(text for text in helpers if text not in bases)]
-    return f"{_HEADER}\n{imports}\n\n" + "\n\n\n".join(parts) + "\n"
+    header = _HEADER.format(remark=f"\n{APPROXIMATE}\n" if is_approximate(graph) else "")
+    return f"{header}\n{imports}\n\n" + "\n\n\n".join(parts) + "\n"
 
 
 def _model_class(program: Program, variables: list[str]) -> str:
     graph = program.graph
     outputs = [program.read(name) for name in graph.outputs]
-    keys, rows = _output_keys(graph), Model(graph, "numpy").stateful_batch
+    keys, rows = output_keys(graph), Model(graph, "numpy").stateful_batch
     returned = "dict(zip(OUTPUTS, {}))" if keys else "{}"
     result = f"[{', '.join(outputs)}]" if outputs[1:] or keys else outputs[0]
     lines = program.body.lines(result if rows else returned.format(result))
@@ -75,18 +76,16 @@ def _model_class(program: Program, variables: list[str]) -> str:
         methods[f"forward_batch(self, {', '.join(variables)})"] = lines
     else:
         methods["forward(self, *inputs)"] = [f"{targets} = {accept}", *lines]
-    stateful = any(getattr(op, "stateful", False) for op in graph.ops.values())
+    if program.frozen_norms:
+        methods["train(self, mode=True)"] = [
+            '"""As in Keras, frozen batch normalisation keeps its statistics."""',
+            "super().train(mode)",
+            *(f"{norm}.eval()" for norm in program.frozen_norms),
+            "return self",
+        ]
     texts = [f"def {head}:\n" + indent("\n".join(body), "    ") for head, body in methods.items()]
-    base = "Stateful" if stateful else "nn.Module"
+    base = "Stateful" if graph.stateful else "nn.Module"
     return f"class Model({base}):\n" + indent("\n\n".join(texts), "    ")
-
-
-def _output_keys(graph: Graph) -> list[str]:
-    """For a model that returns a dictionary."""
-    keys = graph.metadata.get("output_keys")
-    return (
-        list(map(str, keys)) if isinstance(keys, list) and len(keys) == len(graph.outputs) else []
-    )
 
 
 def _input_lines(program: Program) -> Iterator[str]:

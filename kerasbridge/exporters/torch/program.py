@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerasbridge.exporters.origin import is_frozen, is_weight
 from kerasbridge.exporters.torch import library
 from kerasbridge.exporters.torch.body import Body
 from kerasbridge.exporters.torch.naming import BUILTINS, MODULE_ATTRIBUTES, identifiers, quoted
@@ -60,6 +61,8 @@ class Program:
         self.joined: dict[tuple[str | None, ...], str] = {}  # by its parts, what torch gave whole
         self.layer = ""
         self.has_parameters = False
+        self.frozen_norms: list[str] = []  # Keras does not update their statistics either
+        self._layer_kinds = {call.name: call.kind for call in graph.layers}
         self._attribute_names = identifiers(MODULE_ATTRIBUTES)
         self._attributes: dict[tuple[str, str], str] = {}
 
@@ -90,8 +93,16 @@ class Program:
             self.declarations.append((line.format(attribute), comment))
             own = {f"{attribute}.{key}".rstrip("."): array for key, array in weights().items()}
             self.weights |= own
-            self.has_parameters |= bool(own) and "register_buffer" not in line
+            if own and "register_buffer" not in line:
+                self.has_parameters = True
+                if is_frozen(self.graph, self.layer):
+                    self._freeze(f"self.{attribute}", is_norm="nn.BatchNorm" in line)
         return f"self.{attribute}"
+
+    def _freeze(self, attribute: str, is_norm: bool) -> None:
+        self.declarations.append((f"{attribute}.requires_grad_(False)", ""))
+        if is_norm:
+            self.frozen_norms.append(attribute)
 
     @property
     def dtype(self) -> str:
@@ -151,7 +162,4 @@ class Program:
         return "mask" if self.graph.types[name].kind == "bool" else "x"
 
     def _is_weight(self, node: Node) -> bool:
-        """Whether a constant was one of its layer's trained arrays, which go by their own names."""
-        role = node.name.rpartition("/")[2]
-        fixed = role.startswith(("constant", "mean", "deviation", "factor", "offset"))
-        return not fixed and node.op.weights["value"].dtype.kind == "f"
+        return is_weight(node, self._layer_kinds.get(node.layer, ""))

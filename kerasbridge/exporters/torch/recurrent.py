@@ -139,7 +139,7 @@ def _cell(program: Program, node: Node, op: Any) -> str:
     reset_after = getattr(op, "reset_after", False)
 
     def weights() -> dict[str, np.ndarray]:
-        rows = _biases(op)[: has_bias(op) * (1 + reset_after)]
+        rows = _biases(op)[: 2 if reset_after else 1] if has_bias(op) else ()
         return {
             "from_input.weight": op.weights["kernel"].T,
             "from_state.weight": op.weights["recurrent_kernel"].T,
