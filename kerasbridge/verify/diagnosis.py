@@ -27,9 +27,12 @@ def diagnose(faulty: LayerRun, original: LayerRun | None, tolerance: float) -> s
     finds what cannot be undone, such as a lost bias. If not, the mistake is undone in the faulty
     layer, to see whether Keras' output results.
     """
-    if original is None or not original.expected or len(original.names) != len(faulty.names):
-        return _search(faulty, faulty.expected, tolerance, undoing=True)
-    if measure(original.alone, original.expected).relative > tolerance:
+    if (
+        original is None
+        or not original.expected
+        or len(original.names) != len(faulty.names)
+        or measure(original.alone, original.expected).relative > tolerance
+    ):
         return _search(faulty, faulty.expected, tolerance, undoing=True)
     return _search(original, faulty.alone, tolerance, undoing=False) or _edits(faulty, original)
 
@@ -84,7 +87,8 @@ def _with_weights(op: Any, **weights: Array) -> Op:
 
 def _biases(op: Recurrent, undoing: bool) -> Variants:
     names = [name for name in op.weights if name.endswith("bias")]
-    for lost in [[name] for name in names] + [names] * (len(names) > 1):
+    singly = [[name] for name in names]
+    for lost in [*singly, names] if len(names) > 1 else singly:
         zeros = {name: np.zeros_like(op.weights[name]) for name in lost}
         where = "in Keras" if undoing else "in the converted layer"
         yield f"lost bias: {' and '.join(lost)} all zero {where}", _with_weights(op, **zeros)
@@ -150,11 +154,9 @@ def _gate_orders(op: Recurrent, undoing: bool) -> Variants:
         for order in list(permutations(range(len(op.gates))))[1:]:
             stored = tuple(op.gates[n] for n in (np.argsort(order) if undoing else order))
             known = [name for key, name in _SOURCES.items() if ORDERS[key].get(op.kind) == stored]
-            mistake = (
-                f"gate order: the blocks{f' of {names[0]}' * (len(names) == 1)} are "
-                f"{', '.join(stored)}{''.join(f', as in {name}' for name in known)}; "
-                f"they should be {', '.join(op.gates)}"
-            )
+            subject = "the blocks" if names == fused else f"the blocks of {names[0]}"
+            found = ", ".join([*stored, *(f"as in {name}" for name in known)])
+            mistake = f"gate order: {subject} are {found}; they should be {', '.join(op.gates)}"
             weights = {name: np.concatenate([blocks[name][n] for n in order], -1) for name in names}
             yield mistake, _with_weights(op, **weights)
 

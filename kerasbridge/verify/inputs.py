@@ -10,11 +10,11 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.verify.errors import blindness
 from reference_engine import EngineError, Model
 from reference_engine.graph import Graph, Input
-from reference_engine.ops import Recurrent
 from reference_engine.shapes import BATCH, Array, dtype_of
 
 # Keras' output of every layer is held in memory, and in a record: at most this many numbers.
 _GENERATED_VALUES, _USER_VALUES = 1 << 22, 1 << 26
+_USER_ROWS, _USER_BATCHES = 4096, 64
 _SCALES = (1, 0.1, 0.01, 1e-3, 1e-4, 10, 100)
 _FALLBACK_SIZES = (16, 32, 64, 128, 224, 256, 512, 1024)
 
@@ -49,10 +49,6 @@ class _Domain(NamedTuple):
     is_sequence: bool
 
 
-def is_stateful(graph: Graph) -> bool:
-    return any(isinstance(op, Recurrent) and op.stateful for op in graph.ops.values())
-
-
 def generate(graph: Graph) -> list[Probe]:
     """The same probes for the same model, every time."""
     domains = [_domain(graph, spec) for spec in graph.inputs]
@@ -73,21 +69,21 @@ def from_data(graph: Graph, arrays: Sequence[Any]) -> list[Probe]:
                 f"Keras takes {spec.name!r} only in the shape that it was saved with, "
                 f"{spec.declared}, and the given input has {array.shape}."
             )
-    total, fixed = arrays[0].shape[0], graph.inputs[0].declared[:1] or (None,)
     if not graph.splits_by_rows:
         return [Probe("your data", _cast(graph, [array[:] for array in arrays]))]
-    size = fixed[0] or 1
+    fixed = next(iter(graph.inputs[0].declared), None)  # the batch size, if Keras insists on one
+    total, size = arrays[0].shape[0], fixed or 1
     if total < size:
         raise ConversionError(f"The model needs {size} or more rows, and the input has {total}.")
     each = _size(graph, [(size, *array.shape[1:]) for array in arrays])
-    count = min(total // size, max(2, _USER_VALUES // each), 64 if fixed[0] else 4096)
+    count = min(total // size, max(2, _USER_VALUES // each), _USER_BATCHES if fixed else _USER_ROWS)
     spread = np.linspace(0, total // size - 1, count).round().astype(int)
-    starts = size * (np.arange(count) if is_stateful(graph) else spread)
+    starts = size * (np.arange(count) if graph.stateful else spread)
     pieces = [_cast(graph, [array[at : at + size] for array in arrays]) for at in starts.tolist()]
-    label = f"{'all' if count * size == total else f'{count * size:,} of'} your {total:,} rows"
-    if not fixed[0]:
+    share = "all" if count * size == total else f"{count * size:,} of"
+    if not fixed:
         pieces = [[np.concatenate(rows) for rows in zip(*pieces, strict=True)]]
-    return [Probe(label, piece) for piece in pieces]
+    return [Probe(f"{share} your {total:,} rows", piece) for piece in pieces]
 
 
 def _cast(graph: Graph, arrays: list[Array]) -> list[Array]:
@@ -176,7 +172,7 @@ def _padding(rows: int, steps: int, shift: int) -> Array:
 
 def _shapes(graph: Graph, recipe: _Recipe) -> list[tuple[int, ...]]:
     """Shapes that both Keras and the graph accept, with fewer rows for a large model."""
-    rows = _RECIPES[1].rows if is_stateful(graph) else recipe.rows
+    rows = _RECIPES[1].rows if graph.stateful else recipe.rows
     for steps, width in _open_sizes(graph, recipe.steps):
         try:
             each = _size(graph, [_shape(spec, 1, steps, width) for spec in graph.inputs])

@@ -76,7 +76,7 @@ class Judge:
             return Row(name, call.kind, "not compared", tolerance, note="Keras shows no value")
         alone, key = measure(layer.alone, layer.expected), (call.name, call.call)
         status: Status = "ok"
-        note = "but for values that this Keras is known to change" * (key in self.disputed)
+        note = "but for values that this Keras is known to change" if key in self.disputed else ""
         if alone.relative > tolerance and approximate:
             status = "approximate"
         elif alone.relative > tolerance:
@@ -85,7 +85,7 @@ class Judge:
                 single, double = self.single.layers[key], self.double.layers[key]
                 rounding = self._rounding(single.names, single.alone, double.alone)
             status, tolerance, note = self._excess(alone, tolerance, rounding)
-        elif any(note.endswith("supplied by the user") for note in call.notes):
+        elif layer.supplied:
             status = "supplied, not verified"
         elif _has_weights(layer) and (blind := blindness(layer.expected)):
             status, note = self._hidden(blind)
@@ -127,7 +127,7 @@ class Judge:
     def _tolerance(self, default: float, precisions: set[str]) -> float:
         if self.tolerance is not None:
             return self.tolerance
-        return max(default, *(_HALF_TOLERANCES.get(name, 0) for name in (*precisions, "")))
+        return max([default, *(_HALF_TOLERANCES.get(name, 0) for name in precisions)])
 
     def _rounding(self, names: Sequence[str], single: Series, double: Series) -> float:
         """The relative error that float32 by itself causes in the values so named."""

@@ -97,11 +97,10 @@ def _unsafe(what: str) -> NotVerified:
 
 
 def _missing(reading: Reading) -> NotVerified:
-    extra = "In the kerasbridge checkout, run pip install '.[tensorflow]', or else:\n"
-    return NotVerified(
-        f"This file is from {reading.writer}, and no Keras of that generation is installed.\n"
-        f"{extra * (reading.writer.family != 'keras1')}{suitability.pins(reading)}"
-    )
+    lines = [f"This file is from {reading.writer}, and no Keras of that generation is installed."]
+    if reading.writer.family != "keras1":
+        lines.append("In the kerasbridge checkout, run pip install '.[tensorflow]', or else:")
+    return NotVerified("\n".join([*lines, suitability.pins(reading)]))
 
 
 class _Conversation:
@@ -119,7 +118,7 @@ class _Conversation:
                 reply = self.channel.ask(**services[kind](**reply))
         except (EOFError, BrokenPipeError):
             last = self.log.read_text(errors="replace").strip().rpartition("\n")[2]
-            kind, reply = "failed", {"error": "the process ended", "text": last}
+            kind, reply = "failed", {"error": "the process ended", "text": last or "no message"}
         if kind == "unsafe":
             raise _unsafe(reply["text"])
         if kind == "missing":

@@ -34,8 +34,7 @@ class Oracle(NamedTuple):
     python: str
 
     def __str__(self) -> str:
-        name = "Keras" if self.module == "keras" else "tf.keras"
-        name = "tf_keras" if self.module == "tf_keras" else name
+        name = {"keras": "Keras", "tf_keras": "tf_keras"}.get(self.module, "tf.keras")
         backend = "TensorFlow" if self.backend == "tensorflow" else self.backend.capitalize()
         return f"{name} {self.version} on {backend} {self.backend_version}"
 

@@ -16,6 +16,7 @@ from reference_engine.ops import Op, Recurrent
 from reference_engine.shapes import Array
 
 Carried = dict[str, tuple[Array, ...]]  # the state of stateful ops
+_MODELS = ("Sequential", "Functional", "Model", "Pipeline")
 
 
 @dataclass
@@ -32,6 +33,10 @@ class LayerRun:
     starts: list[tuple[dict[str, Array], Carried]] = field(default_factory=list)
     # Ours and Keras', where a recurrent layer returns only the last of these steps.
     sequences: list[tuple[Array, Array]] = field(default_factory=list)
+
+    @property
+    def supplied(self) -> bool:
+        return any(note.endswith("supplied by the user") for note in self.call.notes)
 
     def rerun(self, nodes: Sequence[Node], batch: int) -> list[Array]:
         """What the layer would put out alone, were it made of `nodes`."""
@@ -98,15 +103,13 @@ def _layers(graph: Graph) -> Iterator[LayerRun]:
             start = stop
 
 
-_MODELS = ("Sequential", "Functional", "Model", "Pipeline")
-
-
 def _run(nodes: Sequence[Node], values: dict[str, Array], carried: Carried) -> None:
     for node in nodes:
         arguments = operands(node, values)
         stateful = getattr(node.op, "stateful", False)
-        if stateful and not arguments[2:]:
-            arguments = [*[*arguments, None][:2], *carried.get(node.name, ())]
+        if stateful and not arguments[2:]:  # a given initial state wins over the carried one
+            x, mask, *_ = *arguments, None
+            arguments = [x, mask, *carried.get(node.name, ())]
         outputs = node.op.run(*arguments)
         if stateful:
             carried[node.name] = outputs[1:]

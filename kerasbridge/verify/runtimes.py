@@ -6,16 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from kerasbridge import containers
 from kerasbridge.errors import ConversionError, require
 from kerasbridge.exporters import export
+from kerasbridge.exporters.origin import APPROXIMATE, APPROXIMATE_NAME
 from kerasbridge.reading import Reading
 from kerasbridge.sources import Source
-from kerasbridge.verify.inputs import Probe, is_stateful
+from kerasbridge.verify.inputs import Probe
 from kerasbridge.verify.keras_side import run_keras
 from kerasbridge.verify.record import Batch
 from kerasbridge.verify.worker.channel import flatten
@@ -24,7 +25,10 @@ from reference_engine.errors import InputError
 from reference_engine.graph import Graph
 from reference_engine.shapes import BATCH, Array
 
-Runtime = Callable[[Sequence[Batch]], list[list[Array]]]  # gives the outputs for each batch
+
+class Runtime(NamedTuple):
+    run: Callable[[Sequence[Batch]], list[list[Array]]]  # gives the outputs for each batch
+    approximate: bool  # whether the export bears the mark of a refit
 
 
 def open_converted(path: Path, original: Reading) -> Model | Runtime:
@@ -39,7 +43,10 @@ def open_converted(path: Path, original: Reading) -> Model | Runtime:
         raise ConversionError(f"{path} is a RustyML crate, which checks itself: run `cargo run`.")
     if _is_onnx(path):
         return _onnx(path, original.graph)
-    return partial(_keras, source, source.read())
+    reading = source.read()
+    settings = (reading.raw.config or {}).get("config")
+    marked = isinstance(settings, dict) and settings.get("name") == APPROXIMATE_NAME
+    return Runtime(partial(_keras, source, reading), marked)
 
 
 @contextmanager
@@ -85,10 +92,10 @@ def _onnx(path: Path, graph: Graph) -> Runtime:
                 arrays = zip(ports, batch.inputs + (carried or zeros), strict=True)
                 results = session.run(None, {p.name: x.astype(_dtype(p.type)) for p, x in arrays})
             outputs.append(results[:count])
-            carried = results[count:] if is_stateful(graph) else []
+            carried = results[count:] if graph.stateful else []
         return outputs
 
-    return run
+    return Runtime(run, session.get_modelmeta().description == APPROXIMATE)
 
 
 def _state_size(axis: int | str | None, rows: int) -> int:
@@ -105,10 +112,9 @@ def _as_generated(code: Path, graph: Graph) -> Path:
     """The folder's code, if it is ours. Other Python runs only when the user names its file."""
     with tempfile.TemporaryDirectory() as scratch:
         export(graph, Path(scratch, "fresh"), "torch")
-        if Path(scratch, "fresh", "model.py").read_text("utf-8") == code.read_text(
-            "utf-8", "replace"
-        ):
-            return code
+        ours = Path(scratch, "fresh", "model.py").read_text("utf-8")
+    if code.read_text("utf-8", "replace") == ours:
+        return code
     raise ConversionError(
         f"{code} is not the code that kerasbridge writes for this model, so it was not run.\n"
         f"If you trust it, name the file itself as CONVERTED: {code}"
@@ -118,16 +124,20 @@ def _as_generated(code: Path, graph: Graph) -> Path:
 def _torch(code: Path) -> Runtime:
     torch = require("torch", "torch")
     try:
-        module: Any = runpy.run_path(str(code))["load"]().eval()
+        names = runpy.run_path(str(code))
+        module = names["load"]().eval()
     except Exception as error:
-        raise ConversionError(f"load() in {code} failed: {error!r:.300}") from error
+        raise ConversionError(
+            f"load() in {code} failed: {error!r:.300}\n"
+            "A .py file as CONVERTED must be the model.py of a PyTorch export."
+        ) from error
 
     def run(batches: Sequence[Batch]) -> list[list[Array]]:
         with torch.no_grad(), _blaming("PyTorch"):
             results = [module(*map(torch.tensor, batch.inputs)) for batch in batches]
             return [[y.numpy() for y in flatten(result)] for result in results]
 
-    return run
+    return Runtime(run, APPROXIMATE in (names.get("__doc__") or ""))
 
 
 def _keras(source: Source, reading: Reading, batches: Sequence[Batch]) -> list[list[Array]]:

@@ -136,7 +136,7 @@ def _environment(reading: Reading) -> tuple[str, str]:
     if family == "keras3":
         return "3.11", f"tensorflow 'keras=={exact}'"
     if family != "tfkeras":
-        theano = " theano==1.0.5 scipy==1.7.3" * (reading.writer.backend == "theano")
+        theano = " theano==1.0.5 scipy==1.7.3" if reading.writer.backend == "theano" else ""
         return "3.7", f"'keras=={exact}' tensorflow==1.15.0{theano} {_OLD_STACK}"
     if minor < 3:
         if minor < 2:
@@ -145,5 +145,6 @@ def _environment(reading: Reading) -> tuple[str, str]:
         return "3.7", f"tensorflow=={version} {_OLD_STACK}"
     if minor < 6:
         return "3.8", f"'tensorflow=={'2.2.*' if minor == 3 else line}' protobuf==3.20.3"
-    companion = f" 'tf-keras=={line}'" * (minor > 15)
-    return "3.9" if minor < 16 else "3.11", f"'tensorflow=={line}'{companion}"
+    if minor < 16:
+        return "3.9", f"'tensorflow=={line}'"
+    return "3.11", f"'tensorflow=={line}' 'tf-keras=={line}'"

@@ -25,9 +25,10 @@ class Supplier:
         config = decode(entry["config"]) if entry else {}
         name = str((entry or {}).get("name") or config.get("name"))
         namesakes = [layer for layer in self._reading.spec.walk() if layer.name == name]
-        layer = namesakes[self._seen[name] % len(namesakes) :][:1] if namesakes else []
+        # Nested models may reuse a name. Keras then asks for those layers in the file's order.
+        parts = namesakes[self._seen[name] % len(namesakes)].walk() if namesakes else []
         self._seen[name] += 1
-        weights = [w for spec in layer for part in spec.walk() for w in part.weights.values()]
+        weights = [array for part in parts for array in part.weights.values()]
         offered = {**(config.get("arguments") or {}), "weights": weights, "config": config}
         self._bound.append((function, offered if entry else {}))
         return {

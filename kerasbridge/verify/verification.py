@@ -15,10 +15,11 @@ from kerasbridge.verify.diagnosis import diagnose
 from kerasbridge.verify.judging import Judge
 from kerasbridge.verify.keras_side import Progress, run_keras
 from kerasbridge.verify.record import Record
-from kerasbridge.verify.result import NotVerified, Result, Row, Verdict
+from kerasbridge.verify.result import NotVerified, Result
 from kerasbridge.verify.runs import EngineRun
 from kerasbridge.verify.runtimes import Runtime, open_converted
 from kerasbridge.verify.suitability import require_suitable
+from kerasbridge.verify.verdict import concluded
 from reference_engine import EngineError, Model
 from reference_engine.feeds import gather_inputs
 from reference_engine.graph import Graph
@@ -55,8 +56,7 @@ def verify(
     reading = source.read()
     original = Model(reading.graph, "numpy")
     subject = open_converted(converted, reading) if isinstance(converted, Path) else converted
-    label = "a model in memory" if isinstance(converted, Model) else str(converted or "") or None
-    result = Result(str(source), label, str(reading.writer), "not verified", "")
+    result = Result(str(source), _label(converted), str(reading.writer), "not verified", "")
     try:
         if replay:
             truth = Record.load(replay, source)
@@ -78,6 +78,12 @@ def verify(
         return replace(result, message=str(reason))
 
 
+def _label(converted: Path | Model | None) -> str | None:
+    if isinstance(converted, Model):
+        return "a model in memory"
+    return str(converted) if converted else None
+
+
 def _probes(model: Model, files: Sequence[Path], arrays: Any) -> list[probing.Probe]:
     if not files and arrays is None:
         return probing.generate(model.graph)
@@ -95,13 +101,14 @@ def _compare(result: Result, subject: Model | Runtime | None, judge: Judge) -> R
     if not any(layer.expected for layer in judge.single.layers.values()):
         raise NotVerified("Keras reported none of this model's layers, so none was compared.")
     refitted = _refitted(subject.graph) if isinstance(subject, Model) else set()
-    result = replace(result, approximate=bool(refitted))
+    marked = isinstance(subject, Runtime) and subject.approximate
+    result = replace(result, approximate=marked or bool(refitted))
     try:
         if isinstance(subject, Model | None):
             run = judge.single if subject is None else EngineRun(subject, judge.record)
             layers, outputs = judge.layers(run, refitted), judge.outputs(run.outputs)
         else:
-            layers, outputs = [], judge.outputs(subject(judge.record.batches))
+            layers, outputs = [], judge.outputs(subject.run(judge.record.batches))
     except EngineError as error:
         message = f"The conversion cannot run on the original's inputs: {error}"
         return replace(result, verdict="differs", message=message)
@@ -110,59 +117,10 @@ def _compare(result: Result, subject: Model | Runtime | None, judge: Judge) -> R
         key = list(run.layers)[layers.index(first)]
         found = diagnose(run.layers[key], judge.single.layers.get(key), first.tolerance)
         result = replace(result, diagnosis=found)
-    verdict, lines = _conclusion(result)
-    return replace(result, verdict=verdict, message="\n".join(lines))
+    return concluded(result, sum(layer.supplied for layer in judge.single.layers.values()))
 
 
 def _refitted(graph: Graph) -> set[str]:
     """The layers that `refit` says it changed. All others must still be exact."""
-    figures = graph.metadata.get("approximate")
-    layers = figures.get("layers") if isinstance(figures, dict) else None
+    layers = graph.metadata.get("approximate", {}).get("layers")
     return set(map(str, layers)) if isinstance(layers, list) else set()
-
-
-def _conclusion(result: Result) -> tuple[Verdict, list[str]]:
-    remarks = [
-        "The file was made by refit, so it is approximate by design. Judge it on data like that "
-        "which it was fitted to (--input), with the error that you accept (--tolerance)."
-    ] * result.approximate
-    if first := result.first_difference:
-        return "differs", _difference(result, first) + remarks
-    doubtful = [row for row in result.layers if row.status == "inconclusive"] or [
-        row for row in result.outputs if row.status == "inconclusive"
-    ]
-    if doubtful:
-        return "not verified", [
-            f"These inputs cannot show a fault in {_called(doubtful[0])}: {doubtful[0].note}.",
-            "Pass inputs like those that the model was trained on as --input.",
-        ]
-    worst = max(row.end_to_end.relative for row in result.outputs if row.end_to_end)
-    if result.approximate:
-        return "approximate", [f"The outputs of this refit are within {worst:.1e} of Keras'."]
-    statuses = [row.status for row in result.layers]
-    matching = statuses.count("ok") + statuses.count("barely tested")
-    layers = f"{matching} of {len(statuses)} layers and every output match"
-    subject = layers if statuses else "Every output matches"
-    lines = [f"{subject} Keras; outputs are within {worst:.1e}."]
-    if supplied := statuses.count("supplied, not verified"):
-        lines.append(f"{supplied} supplied, not verified: both sides ran your own function.")
-    if weak := [row for row in result.rows if row.status == "barely tested"]:
-        more = f", and {len(weak) - 1} more" * bool(weak[1:])
-        lines.append(f"Barely tested on these inputs: {_called(weak[0])}{more}.")
-    return "verified", lines
-
-
-def _difference(result: Result, first: Row) -> list[str]:
-    assert first.judged
-    absolute, relative, cause = first.judged
-    figures = f"{absolute:.2e} absolute, {relative:.2e} relative (tolerance {first.tolerance:.2g})"
-    lines = [f"The first difference is in {_called(first)}: {cause or figures}."]
-    if result.diagnosis:
-        lines.append(f"Diagnosis: {result.diagnosis}.")
-    if tolerance := result.passing_tolerance:
-        lines.append(f"It would pass with --tolerance {tolerance:.1e}.")
-    return lines
-
-
-def _called(row: Row) -> str:
-    return f"layer {row.name!r} ({row.kind})" if row.kind else row.name

@@ -9,8 +9,7 @@ from tests.verify.records import source
 pytestmark = [needs_shared, pytest.mark.slow, pytest.mark.tensorflow]
 
 # Besides all of Keras 1: what Keras 3.16 and tf_keras 2.22 cannot load, or read otherwise.
-NEED_THEIR_WRITER = """k21-gru-traffic k224-masks k3-masked-bilstm-ner tf24-attention
-tf2-zip-gru-lstm-speech""".split()
+NEED_THEIR_WRITER = ["k21-gru-traffic", "k224-masks", "k3-masked-bilstm-ner", "tf24-attention"]
 
 
 @pytest.mark.parametrize("case", corpus("run"))

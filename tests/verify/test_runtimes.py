@@ -78,3 +78,10 @@ def test_an_onnx_file_is_not_followed_to_other_files(graph, tmp_path, monkeypatc
     onnx.save(onnx.load(path), path, save_as_external_data=True, size_threshold=256)
     with pytest.raises(ConversionError, match="onnxruntime cannot open"):
         replay(KERAS1, path)
+
+
+@pytest.mark.parametrize("to", FORMATS)
+def test_an_export_of_a_refit_is_known_to_be_approximate(graph, tmp_path, to):
+    marked = replace(graph, metadata={**graph.metadata, "approximate": {}})
+    path = export(marked, tmp_path / "export", to)
+    assert replay(KERAS1, path / "model.py" if to == "torch" else path).verdict == "approximate"

@@ -10,6 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 
+from kerasbridge.exporters import export
 from kerasbridge.verify import verify
 from kerasbridge.verify.keras_side import allowed_in
 from kerasbridge.verify.worker.guard import Guard, Unsafe
@@ -39,11 +40,15 @@ def lambda_h5(tmp_path, bytecode):
 
 
 @pytest.mark.tensorflow
-def test_a_lambda_in_hdf5_gives_way_to_the_users_function(lambda_h5, marker):
-    result = verify(source(lambda_h5, custom=SUPPLIED | {"halve": lambda x: x / 2}))
+def test_a_lambda_in_hdf5_gives_way_to_the_users_function(lambda_h5, marker, tmp_path):
+    model = source(lambda_h5, custom=SUPPLIED | {"halve": lambda x: x / 2})
+    result = verify(model, record=tmp_path / "record")
     assert result.verdict == "verified", result.message
     assert [row.status for row in result.layers] == ["supplied, not verified"] * 2
     assert not marker.exists()
+    export(model.graph(), tmp_path / "m.onnx", "onnx")
+    exported = verify(model, tmp_path / "m.onnx", replay=tmp_path / "record")
+    assert "2 supplied, not verified" in exported.message
 
 
 @pytest.mark.slow

@@ -74,7 +74,7 @@ def _by_step(rows: list[Row]) -> list[str]:
     worst = sorted(sequences, key=lambda row: max(row.by_step), reverse=True)[:_PANELS]
     if not sequences:
         return ["<h2>Error by time step</h2><p>No sequence was compared.</p>"]
-    chosen = f", for the {_PANELS} with the largest errors" * (len(sequences) > _PANELS)
+    chosen = f", for the {_PANELS} with the largest errors" if len(sequences) > _PANELS else ""
     return [
         "<h2>Error by time step</h2>",
         f"<p>The worst error at each step of the recurrent layers and other sequences{chosen}.</p>",

@@ -9,10 +9,12 @@ HEADING = ("Layer", "Class", "Absolute", "Relative", "End to end", "Tolerance", 
 
 def facts(result: Result) -> dict[str, str]:
     """What was compared with what."""
+    approximate = " (approximate)" if result.approximate else ""
+    replayed = ", replayed" if result.replayed else ""
     known = {
         "Model": f"{result.model} ({result.writer})",
-        "Converted": result.converted and result.converted + " (approximate)" * result.approximate,
-        "Against": result.oracle and result.oracle + ", replayed" * result.replayed,
+        "Converted": result.converted and result.converted + approximate,
+        "Against": result.oracle and result.oracle + replayed,
         "Inputs": "; ".join(result.inputs),
     }
     return {key: printable(value) for key, value in known.items() if value}
@@ -29,7 +31,7 @@ def cells(row: Row) -> list[str]:
         figure(row.judged, "relative"),
         figure(row.end_to_end, "relative"),
         f"{row.tolerance:.1e}",
-        row.status + f" ({printable(row.note)})" * bool(row.note),
+        f"{row.status} ({printable(row.note)})" if row.note else row.status,
     ]
 
 

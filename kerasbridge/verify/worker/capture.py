@@ -46,8 +46,9 @@ class Watcher:
     """Notes what each layer returns while the model is called."""
 
     def __init__(self, model: Any) -> None:
-        self.calls, self.depth = list(), 0  # type: ignore[var-annotated]  # noqa: C408
-        self.sequences = list()  # type: ignore[var-annotated]  # noqa: C408
+        self.calls = []  # type: list
+        self.sequences = []  # type: list
+        self.depth = 0
         pending, seen = _parts(model), set()
         while pending:
             layer = pending.pop()
@@ -116,9 +117,8 @@ def runner(keras: Any, model: Any) -> Callable[[list], dict]:
 
 
 def _is_eager(keras: Any) -> bool:
-    if keras.__name__ == "keras" and keras.__version__[:4] in ("2.0.", "2.1.", "2.2.", "2.3."):
-        return False
-    if keras.__version__.startswith("1."):
+    multi_backend = ("1.", "2.0.", "2.1.", "2.2.", "2.3.")
+    if keras.__name__ == "keras" and keras.__version__.startswith(multi_backend):
         return False
     import tensorflow as tf
 

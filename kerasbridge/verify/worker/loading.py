@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Iterator, Optional
 
 from .guard import Guard, Unsafe
+from .windows_names import write_renamed
 
 
 def import_keras(modules: list, major: int, backends: list) -> Any:
@@ -110,12 +111,13 @@ def _alias(path: str) -> str:
     ending = _container(path)
     if ending == ".savedmodel":
         return os.path.join(_saved_model(path) or path, "variables", "variables")
+    alias = os.path.abspath("file{}{}".format(len(os.listdir(".")), ending))
+    if ending in (".keras", ".weights.h5") and write_renamed(path, alias):
+        return alias
     misleading = ending == ".h5" and path.endswith(".weights.h5")
     if ending == ".json" or os.path.isdir(path) or (path.endswith(ending) and not misleading):
         return path
-    alias = os.path.abspath("file{}{}".format(len(os.listdir(".")), ending))
-    shutil.copyfile(path, alias)
-    return alias
+    return shutil.copyfile(path, alias)
 
 
 def _architecture(path: str) -> str:

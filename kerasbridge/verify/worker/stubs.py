@@ -15,7 +15,7 @@ _TRIAL_SIZES = ((2, 24), (3, 48))
 class Stubs:
     def __init__(self, keras: Any, channel: Channel, supplied: list) -> None:
         self.keras, self.channel, self.supplied = keras, channel, supplied
-        self.custom_objects = dict()  # type: ignore[var-annotated]  # noqa: C408
+        self.custom_objects = {}  # type: dict
 
     def add(self, key: str, entry: Any) -> str:
         """Register the stand-in for a layer's entry or, with None, for an activation."""
