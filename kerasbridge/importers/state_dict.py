@@ -95,7 +95,9 @@ def _cell(
     name: str, left: dict[str, np.ndarray], suffix: str, half: Half, projection: np.ndarray | None
 ) -> StoredOp:
     """With a projection, the state is the `h` before it, and the recurrent kernel includes it."""
-    roles = ["weight_ih", "weight_hh"] + ["bias_ih", "bias_hh"] * (f"bias_ih{suffix}" in left)
+    roles = ["weight_ih", "weight_hh"]
+    if f"bias_ih{suffix}" in left:
+        roles += ["bias_ih", "bias_hh"]
     arrays = [left.pop(role + suffix).T for role in roles]
     if {array.dtype.kind for array in arrays} != {"f"}:
         raise ValueError("not floats")

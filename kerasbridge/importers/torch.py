@@ -127,7 +127,9 @@ class _Tracer:
     def recur(self, stored: StoredOp, activation: str) -> list[Any]:
         ((kind, arrays),) = stored.forms.items()
         settings = {"reset_after": True} if kind == "GRU" else {}
-        names = ["kernel", "recurrent_kernel", "bias", *["recurrent_bias"] * len(settings)]
+        names = ["kernel", "recurrent_kernel", "bias"]
+        if kind == "GRU":
+            names.append("recurrent_bias")
         units, width = arrays[1].shape
         biases = arrays[2:] or [np.zeros((1, width)), np.zeros((1, units))]
         cell: Any = OPS[kind]

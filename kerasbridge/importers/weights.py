@@ -1,7 +1,6 @@
 """Fills a model that was built in the engine from a file of weights."""
 
 import os
-import re
 from collections import deque
 from pathlib import Path
 
@@ -20,6 +19,10 @@ from reference_engine.graph import Graph
 
 # How a layer is used, which leaves its weights their meaning.
 _FREE_SETTINGS = {"return_sequences", "stateful", "masked_output", "use_bias"}
+# The layers whose names in RustyML are not those of their ops.
+_RUSTYML_KINDS = {"BatchNormalization": "BatchNorm", "LayerNormalization": "LayerNorm"} | {
+    f"Conv{rank}D": "Conv" for rank in (1, 2, 3)
+}
 
 
 def load_weights(model: Sequential, path: str | os.PathLike[str]) -> None:
@@ -79,7 +82,7 @@ def _of_rustyml(blob: Blob) -> Contents:
     cell = {"gate_activation": SIGMOID, "reset_after": False, "reverse": False}
     settings = {key: [value] for key, value in cell.items()}
     found = [
-        StoredOp(f"layer {index}", {re.sub(r"alization|\dD", "", kind): arrays}, settings)
+        StoredOp(f"layer {index}", {_RUSTYML_KINDS.get(kind, kind): arrays}, settings)
         for index, (kind, _, arrays) in enumerate(postcard.read(blob.read(limits.MAX_WEIGHT_BYTES)))
         if arrays
     ]
@@ -113,7 +116,8 @@ def _paired(places: list[Place], contents: Contents) -> list[tuple[Place, Stored
 
 
 def _some(queues: list[deque[StoredOp]]) -> str:
-    return " and ".join([str(queue[0]) for queue in queues[:3]] + ["more"] * bool(queues[3:]))
+    listed = " and ".join(str(queue[0]) for queue in queues[:3])
+    return f"{listed} and more" if queues[3:] else listed
 
 
 def _check(pairs: list[tuple[Place, StoredOp]]) -> None:

@@ -135,11 +135,32 @@ def test_every_container_of_a_live_keras(generation, tmp_path):
     k, ids = live(generation), np.arange(10).reshape(2, 5) % 9
     theirs, ours = keras_and_engine(k)
     expected = theirs(ids)
-    for container in set(CONTAINERS[generation]) - {"savedmodel"}:
+    for container in CONTAINERS[generation]:
         path, weights = k.save(theirs, container, tmp_path / container)
         ours.layers[0].set_weights(np.zeros((9, 3)))
         kerasbridge.load_weights(ours, weights or path)
         assert_matches(ours.predict(ids), [expected])
+
+
+@pytest.mark.tensorflow
+def test_sharded_weights(tmp_path):
+    pytest.importorskip("tensorflow")
+    theirs, ours = keras_and_engine(live("keras3"))
+    theirs.save_weights(tmp_path / "m.weights.json", max_shard_size=5e-7)
+    assert len(list(tmp_path.glob("*.h5"))) > 1
+    kerasbridge.load_weights(ours, tmp_path / "m.weights.json")
+    ids = np.arange(5)[None]
+    assert_matches(ours.predict(ids), [theirs(ids)])
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_saved_model(tmp_path):
+    pytest.importorskip("tensorflow")
+    k, ids = live("tf_keras"), np.arange(5)[None]
+    theirs, ours = keras_and_engine(k)
+    kerasbridge.load_weights(ours, k.save(theirs, "savedmodel", tmp_path / "m")[0])
+    assert_matches(ours.predict(ids), [theirs(ids)])
 
 
 def test_classes_of_one_shape_are_ambiguous(tmp_path):
