@@ -25,6 +25,9 @@ _BATCH = 32
 _SAMPLE_STEPS = 20_000  # in all the rows that choose a start and an end
 _SECONDS = 45  # of estimated work, by default
 _MIN_STEPS, _ENOUGH_STEPS, _MAX_STEPS = 50, 6_000, 30_000
+# Learning rates, and shares of the steps. The second is for a model that the first one ruins, as
+# by switching off a ReLU for good.
+_ATTEMPTS = (0.03, 1.0), (0.001, 0.3)
 _VARIED = 0.75  # the largest share of a batch that is recombined
 
 
@@ -53,7 +56,8 @@ def refit(
     """Train a strict copy of `model` to imitate it on `inputs`, one array per model input.
 
     Without `epochs`, the work is sized to take about a minute. Equal arguments give equal results.
-    `progress` is called with the steps done and their total. The original is left unchanged.
+    `progress` is called with the steps done and their total, and starts again if training does.
+    The original is left unchanged.
     """
     if epochs is not None and epochs < 1:
         raise ConversionError(f"Refit needs at least one epoch, not {epochs}.")
@@ -88,15 +92,17 @@ def _refit(
     sample = _sample(training, stride, rng)
     solved = start.with_solved_candidates(original, strict, sample)
 
-    probe = rng.integers(rows, size=_BATCH)
-    imitation = Imitation(original, solved, [x[probe] for x in training], model.backend)
-    size, steps = (_BATCH, math.ceil(epochs * rows / _BATCH)) if epochs else _schedule(imitation)
-    imitation.train(_batches(original, training, size, steps, stride, rng), steps, progress)
-    trained = {name: replace(solved.ops[name]) for name in imitation.student.parameters.ops}
-    imitation.student.parameters.commit(trained)
-
-    # A few steps can do more harm than good. The held-out rows have no say in the choice.
-    best = _closest(original, [strict, solved, solved.with_ops(trained)], sample, stride)
+    chosen = rng.integers(rows, size=_BATCH)
+    probe = [x[chosen] for x in training]
+    for rate, share in _ATTEMPTS:
+        imitation = Imitation(original, solved, probe, model.backend)
+        size, steps = (_BATCH, epochs * rows / _BATCH) if epochs else _schedule(imitation)
+        steps = math.ceil(share * steps)
+        batches = _batches(original, training, size, steps, stride, rng)
+        trained = imitation.train(batches, steps, rate, progress)
+        # Training can do more harm than good. The held-out rows have no say in the choice.
+        if (best := _closest(original, [strict, solved, trained], sample, stride)) is trained:
+            break
     after = _outputs(best, held_out, stride) - wanted
     if not np.isfinite(after).all():
         raise ConversionError("Refit diverged: the strict copy's outputs are not finite.")

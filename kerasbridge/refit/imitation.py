@@ -16,7 +16,7 @@ from reference_engine.shapes import Array
 from reference_engine.training.backprop import Backprop, Carried, is_trainable
 from reference_engine.training.objective import output_masks
 
-RATE, WARM_UP, STATE_WEIGHT, FADE = 0.03, 50, 1.0, 4
+WARM_UP, STATE_WEIGHT, FADE = 50, 1.0, 4
 # Seconds in a pass of a recurrent layer: for a step, and in each row for a gate and for a weight.
 _NUMPY, _COMPILED = (6e-6, 1e-9, 2e-11), (3e-7, 4e-10, 1e-11)
 
@@ -31,6 +31,7 @@ class Imitation:
     def __init__(
         self, original: Graph, strict: Graph, probe: list[Array], backend: Backend
     ) -> None:
+        self.strict = strict
         changed = {name for name, op in strict.ops.items() if op is not original.ops[name]}
         original, strict = (_with_sequences(graph, changed) for graph in (original, strict))
         self.outputs = dict(zip(strict.outputs, output_masks(strict), strict=True))
@@ -82,8 +83,13 @@ class Imitation:
             yield weights, parameters.gradient[span].reshape(-1, columns), scale
 
     def train(
-        self, batches: Iterator[Batch], steps: int, progress: Callable[[int, int], None]
-    ) -> None:
+        self,
+        batches: Iterator[Batch],
+        steps: int,
+        rate: float,
+        progress: Callable[[int, int], None],
+    ) -> Graph:
+        """The strict graph, trained."""
         optimisers = [
             soap.Soap(weights[tile], gradient[tile], scale[tile[0]])
             for weights, gradient, scale in self._matrices()
@@ -101,8 +107,11 @@ class Imitation:
                 usual = kept if usual == math.inf else 0.9 * usual + 0.1 * kept
                 gradient *= kept / norm
                 for optimiser in optimisers:
-                    optimiser.step(RATE * left * min(1, (step + 1) / WARM_UP))
+                    optimiser.step(rate * left * min(1, (step + 1) / WARM_UP))
             progress(step + 1, steps)
+        trained = {name: replace(self.strict.ops[name]) for name in self.student.parameters.ops}
+        self.student.parameters.commit(trained)
+        return self.strict.with_ops(trained)
 
     def _differentiate(
         self, inputs: list[Array], carried: tuple[Carried, Carried], state_weight: float

@@ -73,6 +73,15 @@ def test_the_held_out_rows_do_not_affect_the_weights():
     assert first.rms_error != second.rms_error
 
 
+def test_a_ruinous_rate_is_followed_by_a_gentler_one(monkeypatch):
+    def error(*rates):
+        monkeypatch.setattr("kerasbridge.refit._ATTEMPTS", [(rate, 1.0) for rate in rates])
+        return refit(Sequential([gru()], backend="numpy"), X, epochs=40).rms_error
+
+    assert error(100, 0.03) < 0.7 * error(100)
+    assert error(0.03, 100) == error(0.03)
+
+
 MODELS = {
     "masked bidirectional": lambda: (
         [Masking(), Bidirectional(gru(return_sequences=True)), Dense(6, 1, random_state=0)],
