@@ -66,7 +66,9 @@ def _bind_listed(
     model: ModelSpec, groups: dict[str, list[StoredArray]], writer: Writer, opaque: IsOpaque
 ) -> None:
     def places(layer: LayerSpec) -> list[Place]:
-        trainable, frozen = _ordered(layer, writer, opaque)
+        if writer.family == "keras3":
+            return _ordered_by_variable(layer, opaque)
+        trainable, frozen = _ordered(layer, opaque)
         return trainable + frozen
 
     filled = [name for name, arrays in groups.items() if arrays]
@@ -83,17 +85,23 @@ def _bind_listed(
         _bind_group(layer, places(layer), groups.get(layer.name, []), opaque)
 
 
-def _ordered(layer: LayerSpec, writer: Writer, opaque: IsOpaque) -> tuple[list[Place], list[Place]]:
-    """The layer's trainable places and its others, as Keras lists them."""
+def _ordered_by_variable(layer: LayerSpec, opaque: IsOpaque) -> list[Place]:
+    """Keras 3 lists the trainable arrays first, and asks only the layer that owns each."""
+    places = [(part, slot) for part in _transparent(layer, opaque) for slot in _own(part)]
+    if not layer.config.get("trainable", True):
+        return places
+    return sorted(places, key=lambda p: not (p[0].config.get("trainable", True) and p[1].trainable))
+
+
+def _ordered(layer: LayerSpec, opaque: IsOpaque) -> tuple[list[Place], list[Place]]:
+    """The trainable places and the others before Keras 3, when a frozen layer froze its parts."""
     if opaque(layer):
         return [], []
-    if writer.family == "keras3" and not layer.config.get("trainable", True):
-        return [], [(part, slot) for part in _transparent(layer, opaque) for slot in _own(part)]
     trainable, frozen = list[Place](), list[Place]()
     for slot in _own(layer):
         (trainable if slot.trainable else frozen).append((layer, slot))
     for child in layer.children:
-        more_trainable, more_frozen = _ordered(child, writer, opaque)
+        more_trainable, more_frozen = _ordered(child, opaque)
         trainable += more_trainable
         frozen += more_frozen
     return (trainable, frozen) if layer.config.get("trainable", True) else ([], trainable + frozen)

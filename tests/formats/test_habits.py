@@ -172,6 +172,22 @@ def test_adapted_discretization_matches_keras(path, bins):
     assert_matches(kerasbridge.load(path).predict(x), [np.array(binning(x))])
 
 
+def test_keras_3_lists_the_cell_of_a_frozen_rnn_as_trainable(tmp_path):
+    cell, backward = (recurrent("SimpleRNN", name, 2, 3) for name in "fb")
+    del cell.config["return_sequences"]
+    held = {"class_name": "SimpleRNNCell", "config": cell.config}
+    forward = {"name": "rnn", "trainable": False, "return_sequences": False, "cell": held}
+    halves = {
+        "layer": {"class_name": "RNN", "config": forward},
+        "backward_layer": {"class_name": "SimpleRNN", "config": backward.config},
+    }
+    both = layer("Bidirectional", "both", merge_mode="concat", **halves)
+    stored = both._replace(weights=cell.weights + backward.weights)
+    path = write_model(tmp_path / "m.h5", [None, 2], stored, version="3.16.0")
+    kernel = kerasbridge.load(path).graph.ops["both/forward"].weights["kernel"]
+    np.testing.assert_array_equal(kernel, cell.weights[0])
+
+
 def test_frozen_bidirectional_keeps_its_directions_apart(tmp_path):
     """tf.keras records a backward layer of the user's as trainable, whatever it has become."""
     forward = recurrent("LSTM", "f", 2, 3, trainable=False)
