@@ -69,8 +69,10 @@ class Blob:
         with self.path.open("rb") as file:
             if mapped and count >= _MAP_FROM_BYTES:
                 lead = position % mmap.ALLOCATIONGRANULARITY
+                # Writing from pages that have yet to be faulted in takes twice as long.
+                flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
                 view = mmap.mmap(
-                    file.fileno(), lead + count, access=mmap.ACCESS_READ, offset=position - lead
+                    file.fileno(), lead + count, flags, mmap.PROT_READ, offset=position - lead
                 )
                 return np.frombuffer(view, np.uint8, count, lead)
             data = np.empty(count, np.uint8)
