@@ -26,12 +26,12 @@ class Weight(np.ndarray):
     def __getitem__(self, key: Any) -> Any:
         if any(isinstance(part, Traced) for part in leaves(key)):
             return lift(builder_of(leaves(key)), np.asarray(self))[_as_ids(key)]
-        return super().__getitem__(key)
+        return super().__getitem__(_as_ids(key))
 
     def take(self, indices: Any, axis: Any = None, *args: Any, **kwargs: Any) -> Any:
         if isinstance(indices, Tensor):
             return take(np.asarray(self), indices, axis)
-        return super().take(indices, axis, *args, **kwargs)
+        return super().take(_as_ids(indices), axis, *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """NumPy does not look for free sizes in a shape, as in `np.tile(w, (x.shape[0], 1))`."""
@@ -42,7 +42,8 @@ class Weight(np.ndarray):
 
 def _as_ids(key: Any) -> Any:
     """Keras feeds token ids as floats."""
-    return key.astype(int) if isinstance(key, Tensor) and key.kind == "float" else key
+    floats = isinstance(key, Tensor | np.ndarray) and key.dtype.kind == "f"
+    return key.astype(int) if floats else key
 
 
 def supplied_for(spec: LayerSpec, custom: CustomLayers) -> Callable[..., Any] | None:

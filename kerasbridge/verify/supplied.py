@@ -1,14 +1,13 @@
 """The user's own functions, run in plain NumPy when the worker's stubs ask for them."""
 
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from kerasbridge.dialects.values import decode
 from kerasbridge.errors import ConversionError
-from kerasbridge.lowering.custom import call_supplied
+from kerasbridge.lowering.custom import Weight, call_supplied
 from kerasbridge.reading import Reading
 from kerasbridge.spec import leaves
 
@@ -16,7 +15,7 @@ from kerasbridge.spec import leaves
 class Supplier:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._bound: list[tuple[Callable[..., Any], dict[str, Any]]] = []
+        self._bound: list[tuple[Any, dict[str, Any]]] = []
         self._seen: Counter[str] = Counter()
 
     def describe(self, key: str, entry: dict[str, Any] | None) -> dict[str, Any]:
@@ -28,17 +27,22 @@ class Supplier:
         # Nested models may reuse a name. Keras then asks for those layers in the file's order.
         parts = namesakes[self._seen[name] % len(namesakes)].walk() if namesakes else []
         self._seen[name] += 1
-        weights = [array for part in parts for array in part.weights.values()]
+        weights = [array.view(Weight) for part in parts for array in part.weights.values()]
         offered = {**(config.get("arguments") or {}), "weights": weights, "config": config}
         self._bound.append((function, offered if entry else {}))
         return {
             "function": len(self._bound) - 1,
             "weight_shapes": [array.shape for array in weights],
             "keeps_mask": bool(getattr(function, "supports_masking", False)),
+            "starts_mask": bool(getattr(function, "compute_mask", None)),
         }
 
-    def call(self, function: int, inputs: list[Any], options: dict[str, Any]) -> dict[str, Any]:
+    def call(
+        self, function: int, inputs: list[Any], options: dict[str, Any], for_mask: bool
+    ) -> dict[str, Any]:
+        """The outputs of a bound function, or the mask that it starts, if any."""
         supplied, offered = self._bound[function]
+        supplied = supplied.compute_mask if for_mask else supplied
         if all(mask is None for mask in leaves(options.get("mask"))) and offered:
             options["mask"] = None
         try:
@@ -46,6 +50,8 @@ class Supplier:
                 outputs = leaves(call_supplied(supplied, inputs, offered | options))
         except Exception as error:
             raise ConversionError(f"A supplied function fails on arrays: {error!r}") from error
+        if for_mask:
+            return {"outputs": [np.asarray(y, bool) for y in outputs if y is not None]}
         floats = self._reading.graph.dtype
         arrays = map(np.asarray, outputs)
         return {"outputs": [y.astype(floats) if y.dtype.kind == "f" else y for y in arrays]}

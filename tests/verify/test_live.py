@@ -60,3 +60,14 @@ def test_a_known_change_that_reaches_no_output_is_set_aside(masked_bidirectional
     result = verify(masked_bidirectional(recurrent("LSTM", "last", 6, 2)))
     assert result.verdict == "verified", result.message
     assert [row.name for row in result.rows if "known to change" in row.note] == ["both"]
+
+
+def test_a_supplied_layer_starts_its_mask_in_keras_too(tmp_path):
+    def embed(ids, weights):
+        return weights[0][ids]  # Keras feeds the ids as floats
+
+    embed.compute_mask = lambda ids: ids != 0
+    layers = layer("Tokens", "tokens", (8, 3)), recurrent("GRU", "gru", 3, 2, reset_after=False)
+    path = write_model(tmp_path / "m.h5", (None,), *layers)
+    result = verify(source(path, custom={"Tokens": embed}))
+    assert result.verdict == "verified", result.message

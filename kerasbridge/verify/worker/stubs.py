@@ -25,28 +25,30 @@ class Stubs:
             module, _, attribute = key.rpartition(".")
             self.custom_objects[name] = getattr(importlib.import_module(module), attribute)
         elif entry is None:
-            function = _Remote(self.channel, key, entry)
+            function = self._bind(key, entry)
             self.custom_objects[name] = lambda x: function.apply([x], {})[0]
         else:
             # Keras files its weights under the name of a layer's class.
             kind = str(entry["class_name"]).rpartition(">")[2]
-            base = _layer_class(self.keras, _Remote(self.channel, key, entry))
+            base = _layer_class(self.keras, self._bind(key, entry))
             self.custom_objects[name] = type(kind, (base,), {})
         # Some loaders have copied `custom_objects` by the time that they parse the file.
         getattr(self.keras.utils, "get_custom_objects", dict)().update(self.custom_objects)
         return name
 
+    def _bind(self, key: str, entry: Any) -> "_Remote":
+        return _Remote(self.channel, self.channel.ask(kind="describe", key=key, entry=entry))
+
 
 class _Remote:
-    """One of the user's functions, as an operation on tensors."""
+    """One of the user's functions or its `compute_mask`, as an operation on tensors."""
 
-    def __init__(self, channel: Channel, key: str, entry: Any) -> None:
-        self.channel = channel
-        self.facts = channel.ask(kind="describe", key=key, entry=entry)
+    def __init__(self, channel: Channel, facts: dict, for_mask: bool = False) -> None:
+        self.channel, self.facts, self.for_mask = channel, facts, for_mask
 
     def __call__(self, inputs: list, options: dict) -> list:
         question = {"function": self.facts["function"], "inputs": inputs, "options": options}
-        return self.channel.ask(kind="call", **question)["outputs"]
+        return self.channel.ask(kind="call", for_mask=self.for_mask, **question)["outputs"]
 
     def signature(self, inputs: list, options: dict) -> list:
         """The shape and dtype of each output, for the shape and dtype of each input."""
@@ -67,6 +69,8 @@ class _Remote:
             return self(list(arrays[: len(inputs)]), _fill(options, lambda _: next(rest)))
 
         signature = self.signature(inputs, options)
+        if not signature:
+            return []
         tensors = inputs + [x for x in flatten(options) if is_tensor(x)]
         numpy_function = getattr(tf, "numpy_function", None) or tf.py_func
         outputs = flatten(numpy_function(call, tensors, [dtype for _, dtype in signature]))
@@ -124,7 +128,12 @@ def _layer_class(keras: Any, function: _Remote) -> type:
             return _lone(function.apply(flatten(inputs), dict(options, mask=mask)))
 
         def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-            return flatten(mask)[0] if function.facts["keeps_mask"] else None
+            if not function.facts["starts_mask"]:
+                return flatten(mask)[0] if function.facts["keeps_mask"] else None
+            if type(flatten(inputs)[0]).__name__ == "KerasTensor":
+                return None  # while the model is built; Keras asks again when it runs
+            starter = _Remote(function.channel, function.facts, for_mask=True)
+            return next(iter(starter.apply(flatten(inputs), {"mask": mask})), None)
 
         def compute_output_shape(self, input_shape: Any) -> Any:
             several = isinstance(input_shape[0], (list, tuple)) or hasattr(input_shape[0], "ndims")
