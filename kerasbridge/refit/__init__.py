@@ -96,8 +96,8 @@ def _refit(
     probe = [x[chosen] for x in training]
     for rate, share in _ATTEMPTS:
         imitation = Imitation(original, solved, probe, model.backend)
-        size, steps = (_BATCH, epochs * rows / _BATCH) if epochs else _schedule(imitation)
-        steps = math.ceil(share * steps)
+        size, full = (_BATCH, epochs * rows / _BATCH) if epochs else _schedule(imitation)
+        steps = math.ceil(share * full)
         batches = _batches(original, training, size, steps, stride, rng)
         trained = imitation.train(batches, steps, rate, progress)
         # Training can do more harm than good. The held-out rows have no say in the choice.
