@@ -23,7 +23,7 @@ from reference_engine.shapes import Array
 
 _PROJECTED_ROWS = 48  # multiplied at once: enough to use each weight well, few enough for the cache
 _CACHED_WEIGHTS = 1 << 17  # floats that a core's own cache holds with ease
-_WORTH_A_MEETING = 90_000  # multiply-adds for each thread in a stage, to pay for meeting the others
+_WORTH_A_MEETING = 32_000  # recurrent weights in a stage: they pay for one thread's or row's share
 
 
 def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
@@ -113,13 +113,15 @@ def _divide(
     # A single row is bound by loading its weights, and gates cost as much as 32 more inputs would.
     step = max(batch, 3) * (size + 32 * len(op.gates) * max(op.units, LANES))
     count = useful_threads(steps * step, limit)
-    rows = 2 * TILE_ROWS if size <= _CACHED_WEIGHTS else _PROJECTED_ROWS
-    sharing = min(count, vectors(op.units), step // stages // _WORTH_A_MEETING)
-    # Dividing the rows needs no meetings, but then every thread reads all the weights.
-    if sharing > 1 and 0 < batch < count * rows // (4 if size <= _CACHED_WEIGHTS else 2):
+    # Threads that divide the units meet after every stage, and exchange each row's state.
+    # Those that divide the rows never meet, but each reads all the weights.
+    affordable = len(op.gates) * op.units**2 // stages // _WORTH_A_MEETING
+    sharing = min(count, vectors(op.units), affordable)
+    if sharing > 1 and 0 < batch <= min(affordable, count * TILE_ROWS):
         units = math.ceil(vectors(op.units) / sharing) * LANES
         tasks = math.ceil(op.units / units)
         return Team(tasks, move_count(steps, stages), tasks), batch, units
+    rows = 2 * TILE_ROWS if size <= _CACHED_WEIGHTS else _PROJECTED_ROWS
     rounds = max(1, round(batch / (count * rows)))  # so that every thread gets as many tasks
     rows = max(1, math.ceil(batch / (count * rounds)))
     tasks = max(1, math.ceil(batch / rows))

@@ -31,7 +31,7 @@ from reference_engine.fast.native import (
 )
 
 NO_TASK = -1
-_WORTH_A_THREAD = 1.5e6  # multiply-adds, or some 15 µs
+_WORTH_A_THREAD = 1e6  # multiply-adds, or some 10 µs
 _STACK_FLOATS = 1 << 12
 _PATIENCE = 1 << 14  # pauses to wait for another thread's task: about 0.3 ms
 _LINGER = 1 << 12  # pauses that a helper stays awake after a job, since the next layer is near
