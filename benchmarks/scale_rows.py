@@ -36,7 +36,7 @@ def compare(folder: Path, suffix: str, rows: int) -> list[str]:
 
 
 if __name__ == "__main__":
-    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 20_000
+    rows = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000
     with tempfile.TemporaryDirectory() as scratch:
         results = [compare(Path(scratch), suffix, rows) for suffix in WRITERS]
     print(machine(), end="\n\n")

@@ -2,9 +2,12 @@
 
 import math
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:([.,])\d*)?|([.,])\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_PLAIN, _DIGITS = re.compile(r"[-+.0-9eE]+"), re.compile("[0-9]+")
+_EXACT = 2**53  # from here on, a float would round one id to another
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(?:[.,'\u2019\s]\d{3})+(?:[.,]\d+)?")
 _DATE_OR_TIME = re.compile(r"\d+[-/:]\d+|\d+\.\d+\.\d")
 _MISSING = re.compile(r"[-+]?(?:nan?|inf|infinity)|n/a|<na>|null|none|missing|[-?.]+|#\S+[!?a]")
@@ -48,7 +51,18 @@ class NumberReader:
         self.mark_is_decimal = False  # as `0,5` shows, and `1,234` does not
         self.saw_integer = False
 
-    def read(self, row: int, column: int, text: str) -> float:
+    def read_row(self, row: int, columns: list[int], texts: list[str]) -> list[float]:
+        """Most rows can show nothing new about the mark, and need no look at each cell."""
+        settled = self.mark == "." and self.mark_is_decimal and not self.whole
+        joined = "".join(texts)
+        if _PLAIN.fullmatch(joined) if settled else self.saw_integer and _DIGITS.fullmatch(joined):
+            with suppress(ValueError):
+                values = list(map(float, texts))
+                if sum(map(abs, values)) < _EXACT:
+                    return values
+        return [self._read(row, c + 1, text) for c, text in zip(columns, texts, strict=True)]
+
+    def _read(self, row: int, column: int, text: str) -> float:
         match = _NUMBER.fullmatch(text) or _NUMBER.fullmatch(_plain_sign(text))
         if match is None:
             raise _not_a_number(Cell(row, column, text))
@@ -63,7 +77,7 @@ class NumberReader:
         if self.whole and not value.is_integer():
             remedy = "This input takes whole numbers, such as token ids."
             raise BadCell(Cell(row, column, text), "is not a whole number", remedy)
-        if self.whole and abs(value) >= 2**53:  # a float would round it to another id
+        if self.whole and abs(value) >= _EXACT:
             remedy = "Save this input as a .npy file of integers."
             raise BadCell(Cell(row, column, text), "is too large to be read exactly", remedy)
         return value

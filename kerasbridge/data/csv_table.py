@@ -65,7 +65,7 @@ def _rows(text: IO[str], delimiter: str, path: Path) -> Iterator[_Row]:
     reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter == " ")
     try:
         for cells in reader:
-            stripped = [cell.strip() for cell in cells]
+            stripped = list(map(str.strip, cells))
             if any(stripped) or (cells == [""] and delimiter != " "):
                 yield _Row(reader.line_num, stripped)
     except csv.Error as error:
@@ -164,7 +164,7 @@ def _parse(
         for number, cells in rows:
             if not len(cells) == len(columns) == columns[-1] + 1:
                 cells = _fitted(number, cells, columns)
-            file.write(array("d", [numbers.read(number, c + 1, cells[c]) for c in columns]))
+            file.write(array("d", numbers.read_row(number, columns, cells)))
             count += 1
         numbers.finish(delimiter)
         file.seek(0)
@@ -181,7 +181,7 @@ def _fitted(number: int, cells: list[str], columns: list[int]) -> list[str]:
                 f"lies outside the {len(columns)} column(s) of the first row of numbers",
                 "Give every row the same columns; pad sequences as they were padded in training.",
             )
-    return cells + [""] * (columns[-1] + 1 - len(cells))
+    return [cells[column] if column < len(cells) else "" for column in columns]
 
 
 def _located(bad: BadCell, header: list[str], path: Path) -> ConversionError:

@@ -1,10 +1,12 @@
 """Writes a model's outputs as they come, a piece of rows at a time."""
 
+import math
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -45,12 +47,14 @@ def write_csv(pieces: Pieces, text: IO[str], header: bool) -> None:
         if header:
             text.write(",".join(_column_names(outputs)) + "\n")
             header = False
-        for row in zip(*outputs, strict=True):
-            text.write(",".join(str(value) for y in row for value in _numbers(y)) + "\n")
+        for row in zip(*map(_numbers, outputs), strict=True):
+            text.write(",".join(map(str, chain(*row))) + "\n")
 
 
 def _numbers(values: np.ndarray) -> np.ndarray:
-    return np.ravel(values.astype(np.uint8) if values.dtype == bool else values)
+    """As (rows, columns)."""
+    values = values.astype(np.uint8) if values.dtype == bool else values
+    return values.reshape(len(values), math.prod(values.shape[1:]))
 
 
 def _column_names(outputs: list[np.ndarray]) -> list[str]:
