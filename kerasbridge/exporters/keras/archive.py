@@ -3,6 +3,8 @@
 import io
 import json
 import re
+import shutil
+import tempfile
 import zipfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -23,22 +25,26 @@ KERAS_VERSION = "3.16.0"  # the release whose meanings the file has
 
 
 def write_archive(network: Network, path: Path, approximate: bool) -> None:
-    weights = io.BytesIO()
-    with h5py.File(weights, "w") as file:
-        file.create_group("vars")  # the model's own, which Keras 3.3 requires
-        config = _model(shallow(network), file.create_group("layers"))
-    if approximate:
-        config["config"]["name"] = APPROXIMATE_NAME
-    members: dict[str, Any] = {
-        "metadata.json": json.dumps({"keras_version": KERAS_VERSION}),
-        "config.json": json.dumps(config, default=_encoded),
-        "model.weights.h5": weights.getbuffer(),
-    }
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, data in members.items():
-            member = zipfile.ZipInfo(name)  # undated, so that equal models give equal bytes
-            member.external_attr = 0o644 << 16
-            archive.writestr(member, data)
+    # On disk, since in memory the weights would be held twice.
+    with tempfile.TemporaryFile(dir=path.parent) as weights, zipfile.ZipFile(path, "w") as archive:
+        with h5py.File(weights, "w") as file:
+            file.create_group("vars")  # the model's own, which Keras 3.3 requires
+            config = _model(shallow(network), file.create_group("layers"))
+        if approximate:
+            config["config"]["name"] = APPROXIMATE_NAME
+        archive.writestr(_member("metadata.json"), json.dumps({"keras_version": KERAS_VERSION}))
+        archive.writestr(_member("config.json"), json.dumps(config, default=_encoded))
+        member = _member("model.weights.h5")
+        member.file_size = weights.seek(0, io.SEEK_END)  # tells zipfile whether ZIP64 is needed
+        weights.seek(0)
+        with archive.open(member, "w") as stored:
+            shutil.copyfileobj(weights, stored, 1 << 20)
+
+
+def _member(name: str) -> zipfile.ZipInfo:
+    member = zipfile.ZipInfo(name)  # undated, so that equal models give equal bytes
+    member.external_attr = 0o644 << 16
+    return member
 
 
 def _model(network: Network, group: h5py.Group) -> dict[str, Any]:
