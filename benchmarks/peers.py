@@ -53,9 +53,12 @@ class Problem:
             recurrent_bias,
         )
 
-    @property
-    def flops(self) -> int:
-        return 2 * self.shape.batch * self.shape.steps * (self.arrays[0].size + self.arrays[1].size)
+    def flops(self, streamed: bool) -> int:
+        """Of the matrix products. That of a zero initial state is not needed, so it is left out."""
+        steps, (kernel, recurrent, *_) = self.shape.steps, self.arrays
+        return (
+            2 * self.shape.batch * (steps * kernel.size + (steps - 1 + streamed) * recurrent.size)
+        )
 
     def reordered(self, order: list[int]) -> list[np.ndarray]:
         """Both kernels and both biases, transposed, with their gates in this order."""

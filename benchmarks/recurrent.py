@@ -51,7 +51,8 @@ def measure(shape: Shape, streamed: bool, everyone: bool) -> dict[str, Any]:
     check_agreement(calls)
     times = typical_times(calls)
     times["onnxruntime"], fast = min(times["ort 1"], times[f"ort {threads.limit}"]), times["fast"]
-    row: dict[str, Any] = {"`fast`": duration(fast), "GFLOP/s": f"{problem.flops / fast / 1e9:.1f}"}
+    rate = problem.flops(streamed) / fast / 1e9
+    row: dict[str, Any] = {"`fast`": duration(fast), "GFLOP/s": f"{rate:.1f}"}
     row |= {peer: times[peer] / fast for peer in PEERS if peer in times}
     if "tf.function" in times:
         column = f"NumPy over tf.function, batch {'1-8' if shape.batch <= 8 else '9-256'}"
