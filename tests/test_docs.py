@@ -28,7 +28,7 @@ def as_python(language, code):
     return f"__import__('subprocess').run(['bash', '-ec', {script!r}], check=True)\n"
 
 
-@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path):
     shutil.copytree(FIXTURES, tmp_path / "fixtures", ignore=shutil.ignore_patterns("recorded"))
     script = tmp_path / "examples.py"
