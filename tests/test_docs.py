@@ -24,7 +24,7 @@ def as_python(language, code):
     if language == "python":
         return code
     # Installing and testing are what .ci/run does.
-    script = re.sub(r"(?m)^(pip install .*? && |pip install .*|python -m pytest.*)", "", code)
+    script = re.sub(r"pip install [^&\n]*(&& )?|python -m pytest.*", "", code)
     return f"__import__('subprocess').run(['bash', '-ec', {script!r}], check=True)\n"
 
 
