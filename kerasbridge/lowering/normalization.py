@@ -72,6 +72,9 @@ def batch_normalization(layer: Layer) -> Any:
 @lowers("LayerNormalization", keeps_mask=True)
 def layer_normalization(layer: Layer) -> Any:
     x, axes, epsilon = layer.x, _axes(layer), float(layer.get("epsilon"))
+    if not layer.spec.weights and not all(isinstance(x.dims[axis], int) for axis in axes):
+        layer.ignore("scale center rms_scaling")  # without weights, an axis may have any length
+        return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
     weights = _affine(layer, axes)
     if layer.get("rms_scaling", False):  # despite its name, by the variance
         return x / np.sqrt(x.var(axes, keepdims=True) + epsilon) * _spread(layer, "gamma", axes)

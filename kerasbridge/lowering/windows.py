@@ -170,7 +170,7 @@ def _surplus(layer: Layer, x: Tensor, window: Window) -> list[int | None]:
     if shape := layer.get("output_shape", None):  # Keras 1
         sizes = shape[-rank:] if channels_first(layer) else shape[-rank - 1 : -1]
         axes = zip(x.shape[1:-1], window.strides, window.spans, sizes, strict=True)
-        return [(int(n) - 1) * stride + span - size for n, stride, span, size in axes]
+        return [(int(n) - 1) * stride + span - int(size) for n, stride, span, size in axes]
     if layer.get("output_padding", None) is None:
         return [None] * rank
     pairs = zip(window.spans, layer.sizes("output_padding", rank), strict=True)

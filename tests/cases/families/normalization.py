@@ -29,6 +29,12 @@ ROWS = [
         *(L.LayerNormalization(**options) for options in AFFINE),
     ),
     fan(
+        "normalization/layer_over_any_length",
+        floats(None, 2),
+        L.LayerNormalization(axis=1, **AFFINE[2]),
+        only=KERAS_3,
+    ),
+    fan(
         "normalization/rms",
         CHANNELS,
         L.RMSNormalization(),
