@@ -1,5 +1,6 @@
 """Lowering a model once: each call of each layer, in an order that has its inputs ready."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -58,6 +59,7 @@ class Walk:
 
     def __post_init__(self) -> None:
         self._names = Counter(layer.name for layer in self.model.walk())
+        self._transposes = any(re.match(r"Conv.DTranspose", s.kind) for s in self.model.walk())
         self._counts: Counter[str] = Counter()
         self._stack: list[Layer] = []
         self.builder = BoundedBuilder(self.model)
@@ -76,7 +78,8 @@ class Walk:
             parts = leaves(result)
             if _is_guess(parts[0]):
                 return parts[0]
-            _check_shape(ref, parts[ref.index])
+            if self._transposes:
+                _check_shape(ref, parts[ref.index])
             return parts[ref.index]
 
         for spec, index, call in schedule(model):
@@ -224,7 +227,10 @@ def _dropout_rates(spec: LayerSpec) -> dict[str, float]:
 
 
 def _check_shape(ref: Ref, value: Any) -> None:
-    """Keras 3 records each tensor's shape, which exposes a setting that it forgot to save."""
+    """Keras 3 records each tensor's shape, which exposes a setting that it forgot to save.
+
+    Other models go unchecked, since some recorded shapes are wrong, such as Bidirectional's.
+    """
     if isinstance(value, Tensor) and len(ref.shape) == value.ndim:
         pairs = zip(ref.shape[1:], value.dims[1:], strict=True)
         if any(type(a) is type(b) and a != b for a, b in pairs):
