@@ -43,7 +43,7 @@ A setting, argument or weight that is not understood is refused by name too.
 | IntegerLookup with an adapted vocabulary, or where unknown ids are hashed or are an error | The table is not in the config, or the engine has no such op |
 | A stateful layer inside TimeDistributed, or in tf.keras with an initial state | Keras chooses the state by rules of its own |
 | Masks inside TimeDistributed with a fixed batch size, in Keras 2.2 to TensorFlow 2.1 | The mask depends on how the model is called |
-| Dot above three axes before Keras 2.2.5; a channels-first convolution as wide as its channels in Keras 3.7 to 3.15 | The result depends on the backend |
+| Dot above three axes before Keras 2.2.5; in Keras 3.7 to 3.15, a channels-first convolution as wide as its channels, or as many attention heads of width 1 as steps | The result depends on the backend |
 | `sparsemax` before Keras 3.16, RandomCrop in 3.6 and 3.7, masked GroupNormalization in tf.keras | Keras computed something else than the layer means |
 
 ## Operators

@@ -42,7 +42,7 @@ class Rules:
     bidirectional_can_be_stateful: bool
     predict_overrides_training: bool  # so a call's `training=True` has no effect
     random_crop: Literal["resize first", "crop first", "identity", "random"]  # at inference
-    bias_may_follow_last_axis: bool  # of a channels-first convolution, if the sizes allow it
+    bias_may_take_wrong_axis: bool  # on TensorFlow, where two axes are of its size
     sparsemax_is_right: bool
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
     # Below these squared lengths, a vector is no longer scaled up to 1.
@@ -127,7 +127,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         else "resize first"
         if before("tfkeras", 2, 7)
         else "crop first",
-        bias_may_follow_last_axis=since("keras3", 3, 7) and before("keras3", 3, 16),
+        bias_may_take_wrong_axis=since("keras3", 3, 7) and before("keras3", 3, 16),
         sparsemax_is_right=since("keras3", 3, 16),
         dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
         unit_norm_epsilon=1e-24 if keras3 else 1e-12,

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from kerasbridge.lowering.activations import masked_softmax
 from kerasbridge.lowering.core import bias_of, project
+from kerasbridge.lowering.inputs import declared_lengths
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import leaves
@@ -87,6 +88,14 @@ def _heads(
     layer: Layer, x: Tensor, part: str, heads: int, width: int, activation: Activation = LINEAR
 ) -> Tensor:
     """One projection, as (..., heads, width)."""
+    if width == 1 < heads and layer.get("use_bias", True):
+        fixed = isinstance(x.dims[1], int)
+        lengths = x.dims[1:2] if fixed else declared_lengths(layer.context.model)
+        if heads in lengths and layer.rules.bias_may_take_wrong_axis:
+            raise Blocker(
+                "it has as many heads of width 1 as steps, where Keras 3.7 to 3.15 add the bias "
+                "along the steps on TensorFlow and along the heads on other backends"
+            )
     kernel = layer.weight(f"{part}_dense/kernel", None, heads, width)
     bias = bias_of(layer, heads, width, name=f"{part}_dense/bias")
     y = project(layer, x.astype(float), kernel, bias, activation, part)

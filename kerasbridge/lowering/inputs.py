@@ -44,6 +44,10 @@ def has_fixed_batch(model: ModelSpec) -> bool:
     return any(_declared(source, model)[0] for source in _sources(model))
 
 
+def declared_lengths(model: ModelSpec) -> list[int | None]:
+    return [size for source in _sources(model) for size in _declared(source, model)[1:2]]
+
+
 def _sources(model: ModelSpec) -> list[LayerSpec]:
     layers = {layer.name: layer for layer in model.layers}
     return [layers[ref.layer] for ref in model.inputs]

@@ -46,7 +46,7 @@ def _with_activation(lower: Callable[[Layer, Tensor, Activation], Tensor]) -> Lo
         apart = channels_first(layer) and not held.elementwise
         y = channels_last(lambda _, x: lower(layer, x, LINEAR if apart else held))(layer)
         square = channels_first(layer) and y.dims[-1] == y.dims[1] != 1
-        if square and layer.get("use_bias", True) and layer.rules.bias_may_follow_last_axis:
+        if square and layer.get("use_bias", True) and layer.rules.bias_may_take_wrong_axis:
             raise Blocker(
                 "its output is as wide as it has channels, where Keras 3.7 to 3.15 add the bias "
                 "along the width on TensorFlow and along the channels on other backends"

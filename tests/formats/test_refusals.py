@@ -1,13 +1,15 @@
 """Right or refused: whatever might change the numbers, and is not understood, is an error."""
 
 import base64
+import json
 import marshal
 
+import h5py
 import numpy as np
 import pytest
 
 import kerasbridge
-from tests.keras_files import dense, layer, recurrent, write_model
+from tests.keras_files import architecture, dense, layer, recurrent, write_model
 
 
 @pytest.fixture
@@ -77,3 +79,29 @@ def test_version_is_needed_only_where_the_answer_depends_on_it(path):
     old, new = (kerasbridge.load(path, keras_version=v).predict(x)[0] for v in ("2.2.4", "2.15"))
     np.testing.assert_array_equal(old[1, :3], old[0, :3])
     np.testing.assert_array_equal(new[1], 0)
+
+
+def biased_along_two_axes():
+    window = {"kernel_size": [1], "padding": "valid", "data_format": "channels_first"}
+    yield [3, 2], layer("Conv1D", "culprit", (1, 3, 2), (2,), filters=2, **window)
+    heads = {"num_heads": 2, "key_dim": 1, "attention_axes": [1]}
+    shapes = [(3, 2, 1), (2, 1)] * 3 + [(2, 1, 3), (3,)]
+    yield [2, 3], layer("MultiHeadAttention", "culprit", *shapes, **heads)
+
+
+@pytest.mark.parametrize(("shape", "stored"), list(biased_along_two_axes()))
+def test_bias_whose_axis_depended_on_the_backend(path, shape, stored):
+    def write(version):
+        write_model(path, shape, stored, version=version)
+        config = architecture(shape, [stored])
+        source, culprit = config["config"]["layers"]
+        operands = [["x", 0, 0, {}]] * (1 + (stored.kind != "Conv1D"))
+        layers = [source, culprit | {"module": "keras.layers", "inbound_nodes": [operands]}]
+        ends = {"input_layers": [["x", 0, 0]], "output_layers": [["culprit", 0, 0]]}
+        with h5py.File(path, "r+") as file:
+            functional = {"class_name": "Functional", "config": {"layers": layers, **ends}}
+            file.attrs["model_config"] = json.dumps(functional)
+        return path
+
+    assert "other backends" in refusal(write("3.8.0"))
+    assert kerasbridge.load(write("3.16.0")).predict(np.ones((1, *shape))).shape[:2] == (1, 2)
