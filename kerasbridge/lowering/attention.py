@@ -69,7 +69,10 @@ def single_head(layer: Layer) -> Any:
         weights = masked_softmax(_scores(layer, mode, query, key, scale), mask, -1, zero_masked)
         y = weights @ value
     if query_mask is not None:
-        y = where(query_mask[..., None], y, 0).with_mask(query_mask)
+        y = where(query_mask[..., None], y, 0)
+    travelling = inputs[0].mask
+    given_passes_on = query_mask is not travelling and layer.rules.explicit_mask_passes_on
+    y = y.with_mask(query_mask if given_passes_on else travelling)
     return [y, weights] if layer.argument("return_attention_scores") else y
 
 

@@ -89,6 +89,13 @@ def merge_in_each_step(k, x):
     return k.TimeDistributed(k.Model(step, merged))(through(k, x, EMBEDDING))
 
 
+def attention_in_model(k, x):
+    """The inner model is built without a mask, and records that."""
+    inner = k.input(SEQUENCE)
+    model = k.Model(inner, k.Attention()([inner, k.Dense(3)(inner)]))
+    return through(k, model(through(k, x, MASKING)), PROBE)
+
+
 def after_operators(k, x):
     x = k.Masking()(x)
     return [through(k, y, PROBE) for y in (x * 2.0, x + x, x[:, :, :2], -x)]
@@ -235,6 +242,7 @@ ROWS = [
         [EMBEDDING, L.TimeDistributed(L.LSTM(2, **ALL))],
     ),
     graph("masks/merge_in_each_step", TOKENS, merge_in_each_step, only=KERAS_3),
+    graph("masks/attention_in_model", PADDED, attention_in_model, only=KERAS_3),
     graph("masks/hierarchical", tokens(4, 3), hierarchical),
     graph("masks/merges", [PADDED, PADDED], merged(MERGES, MASKING)),
     graph("masks/merges_one_unmasked", [PADDED, SEQUENCE], merged(MERGES, [])),
