@@ -9,19 +9,15 @@ import numpy as np
 import pytest
 
 import kerasbridge
-from tests.cases import assert_matches, live
-from tests.corpus import corpus, needs_shared, numbered
+from tests.cases import assert_matches
+from tests.corpus import corpus, needs_shared
 from tests.exporters.keras_runs import MARKS, Exported
+from tests.exporters.subjects import corpus_with_quick_traps, opened, random_model, slow_unless
 from tests.golden.recordings import RECORDINGS
-from tests.parity.fuzz import InvalidModel, Trial, generation_of
 
 pytestmark = MARKS
 
 QUICK_RECORDINGS = ["keras-2.2.4-tensorflow/layers.h5"]
-
-
-def slow_unless(quick, value, id):
-    return pytest.param(value, id=id, marks=[] if quick else [pytest.mark.slow])
 
 
 def check_other_sizes(exported, inputs, eager=False):
@@ -41,22 +37,11 @@ def check_calls(exported, inputs, calls, expected, eager=False):
 
 
 @needs_shared
-@pytest.mark.parametrize(
-    "case",
-    [slow_unless("traps" in p.values[0].folder.parts, *p.values, p.id) for p in corpus("run")],
-)
+@pytest.mark.parametrize("case", corpus_with_quick_traps())
 def test_corpus(case, tmp_path):
     exported = Exported(kerasbridge.load(case.model, case.weights, backend="numpy"), tmp_path)
     for outputs in exported.both(case.golden("input")):
         case.check(outputs)
-
-
-def opened(recording, root):
-    folder = recording.unpack(root)
-    with np.load(folder / recording.golden) as golden:
-        inputs, expected = numbered(golden, "input"), numbered(golden, "output")
-    weights = recording.weights and folder / recording.weights
-    return kerasbridge.load(folder / recording.model, weights, backend="numpy"), inputs, expected
 
 
 @pytest.mark.parametrize(
@@ -68,20 +53,15 @@ def opened(recording, root):
     ],
 )
 def test_recording_also_at_other_sizes(recording, tmp_path):
-    model, inputs, expected = opened(recording, tmp_path)
+    model, inputs, expected = opened(recording, tmp_path, "numpy")
     check_calls(Exported(model, tmp_path), inputs, recording.calls, expected, eager=True)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(200))
 def test_random_model(seed, tmp_path):
-    k = live(generation_of(seed))
-    try:
-        trial = Trial(k, seed, tmp_path)
-    except InvalidModel as error:
-        pytest.skip(str(error))
-    version = k.version if trial.files[1] and k.generation == "keras3" else None
-    exported = Exported(kerasbridge.load(*trial.files, keras_version=version), tmp_path)
+    model, trial = random_model(seed, tmp_path)
+    exported = Exported(model, tmp_path)
     eager = seed % 5 > 0  # tracing takes most of the time
     check_calls(exported, trial.inputs, 1 + trial.case.stateful, trial.expected, eager)
 
