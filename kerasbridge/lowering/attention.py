@@ -25,9 +25,7 @@ def _all_of(masks: list[Any]) -> Any:
     return reduce(np.logical_and, masks) if masks else None
 
 
-def _attend(
-    layer: Layer, q: Any, k: Any, v: Any, mask: Any, causal: bool, zero_masked: bool
-) -> list[Any]:
+def _attend(q: Any, k: Any, v: Any, mask: Any, causal: bool, zero_masked: bool) -> list[Any]:
     """The output and the weights, from (batch, heads, steps, width) values."""
     mask = None if mask is None else np.expand_dims(mask, tuple(range(4 - mask.ndim)))
     y, weights = apply_all(Attention(causal), q, k, v, mask)
@@ -62,7 +60,7 @@ def single_head(layer: Layer) -> Any:
     if mode == "dot" and query.ndim == 3:
         operands = [query * scale if scaled else query, key, value, mask]
         q, k, v, mask = (None if x is None else x[:, None] for x in operands)
-        y, weights = (x[:, 0] for x in _attend(layer, q, k, v, mask, causal, zero_masked))
+        y, weights = (x[:, 0] for x in _attend(q, k, v, mask, causal, zero_masked))
     else:
         if causal:
             mask = _all_of([mask, lags(query.builder, query.shape[-2], key.shape[-2]) >= 0])
@@ -135,7 +133,7 @@ def multi_head(layer: Layer) -> Any:
     if query.ndim == 3 and axes == (1,):
         mask = mask[:, None] if mask is not None and mask.ndim == 3 else mask
         q, k, v = (x.swapaxes(1, 2) for x in (q, k, v))
-        y, weights = _attend(layer, q, k, v, mask, causal, zero_masked)
+        y, weights = _attend(q, k, v, mask, causal, zero_masked)
         y = y.swapaxes(1, 2)
     else:
         mask = _all_of(
