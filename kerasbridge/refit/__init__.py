@@ -79,8 +79,7 @@ def _refit(
 ) -> RefitResult:
     original, strict = model.graph, _strict_copy(model.graph)
     inputs = _checked_inputs(original, given)
-    stateful = any(isinstance(op, Recurrent) and op.stateful for op in original.ops.values())
-    stride = (model.stateful_batch or 1) if stateful else 0
+    stride = (model.stateful_batch or 1) if original.stateful else 0
     parts = holdout.split_batches(len(inputs[0]), stride) if stride else holdout.split(inputs)
     training, held_out = ([x[rows] for x in inputs] for rows in parts)
     rows, rng = len(training[0]), np.random.default_rng(seed)

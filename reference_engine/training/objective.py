@@ -106,7 +106,7 @@ class Objective:
         self.graph, self.parameters = self.backprop.graph, self.backprop.parameters
         upstream = graph.upstream(masks)
         self._mask_nodes = [n for n in self.graph.nodes if upstream.intersection(n.outputs)]
-        self.stateful = any(isinstance(op, Recurrent) and op.stateful for op in graph.ops.values())
+        self.stateful = graph.stateful
 
     def accept(self, x: Any, y: Any) -> Data:
         """Check a user's inputs and targets."""
