@@ -15,8 +15,9 @@ from reference_engine import LSTM, Dense, Model, Sequential
 from reference_engine.graph import Graph, Input, LayerCall, Node
 from reference_engine.shapes import BATCH, STEPS
 from tests.cases import assert_matches, flat
-from tests.corpus import FIXTURES, corpus, needs_shared, numbered
+from tests.corpus import FIXTURES, corpus, needs_shared
 from tests.exporters.onnx_runs import Exported, model_of, onnx, predicted, randomised, resized
+from tests.exporters.subjects import opened
 from tests.golden.recordings import RECORDINGS
 
 FORECASTER = FIXTURES / "forecaster.h5"
@@ -47,11 +48,7 @@ def test_corpus_case_is_right(case):
     ids=lambda r: f"{r.writer}/{r.model}",
 )
 def test_recording_matches_its_writer_and_the_engine_at_other_sizes(recording, root):
-    folder = recording.unpack(root)
-    with np.load(folder / recording.golden) as arrays:
-        inputs, expected = numbered(arrays, "input"), numbered(arrays, "output")
-    weights = recording.weights and folder / recording.weights
-    model = kerasbridge.load(folder / recording.model, weights=weights, backend="numpy")
+    model, inputs, expected = opened(recording, root, "numpy")
     exported = Exported(model)
     assert_matches(exported.in_turn([inputs] * recording.calls), expected)
     for rows, steps in [(1, 1), (7, 6)]:
