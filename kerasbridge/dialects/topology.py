@@ -8,18 +8,13 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.dialects import keras1
+from kerasbridge.dialects.first_releases import is_own_class
 from kerasbridge.dialects.releases import Writer
 from kerasbridge.errors import ConversionError
 from kerasbridge.spec import CUSTOM, OPERATION, Call, LayerSpec, ModelSpec, Ref, leaves, map_leaves
 
 _MODELS = ("Sequential", "Functional", "Model", "Pipeline")
-_KERAS_MODULES = ("keras", "tf_keras", "tensorflow")
-# Popular names for users' own layers, from before Keras had classes of these names.
-_LATER_CLASSES = {
-    *"Attention AdditiveAttention MultiHeadAttention LayerNormalization GroupNormalization".split(),
-    *"Normalization RMSNormalization Identity Rescaling Resizing SpectralNormalization".split(),
-}
-# A setting that Keras' class of such a name always records, and a user's seldom does.
+# Popular names for users' own layers, with a setting that only Keras' class always records.
 _HALLMARKS = {
     **dict.fromkeys(("Attention", "AdditiveAttention"), "use_scale"),
     **dict.fromkeys(("LayerNormalization", "Normalization"), "axis"),
@@ -74,17 +69,16 @@ def parse_layer(entry: dict[str, Any], writer: Writer) -> LayerSpec:
 
 
 def _kind(entry: dict[str, Any], config: dict[str, Any], writer: Writer) -> str:
-    name, module = str(entry["class_name"]), entry.get("module", "keras") or ""
-    if module.split(".")[0] not in _KERAS_MODULES:
-        return CUSTOM
-    if writer.family in ("keras1", "keras2") and name in _LATER_CLASSES:
-        return CUSTOM
+    name, module = str(entry["class_name"]), str(entry.get("module"))
     if name in _HALLMARKS and _HALLMARKS[name] not in config:
         return CUSTOM
-    if writer.family == "keras3" and "inbound_nodes" in entry:
-        bare = "module" not in entry and not _LAYER_KEYS & config.keys()
-        if bare or ".ops" in module or module.startswith("keras.src.activations"):
-            return OPERATION
+    may_be_operation = writer.family == "keras3" and "inbound_nodes" in entry
+    if may_be_operation and "module" not in entry and not _LAYER_KEYS & config.keys():
+        return OPERATION
+    if not is_own_class(entry, writer):
+        return CUSTOM
+    if may_be_operation and (".ops" in module or module.startswith("keras.src.activations")):
+        return OPERATION
     return _ALIASES.get(name, name)
 
 

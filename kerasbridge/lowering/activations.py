@@ -1,10 +1,12 @@
 """Keras' activations: as the settings of other layers, and as layers of their own."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from kerasbridge.dialects import first_releases
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import LayerSpec
@@ -14,7 +16,6 @@ from reference_engine.ops.elementwise import Activate, PReLU
 
 _ALIASES = {"swish": "silu", "hard_swish": "hard_silu", "softmax_v2": "softmax"}
 _ALIASES |= {"log_softmax_v2": "log_softmax", "exp": "exponential"}
-_KERAS_MODULES = ("builtins", "keras", "tf_keras", "tensorflow")
 
 
 def gated_linear(x: Any, axis: int = -1) -> Tensor:
@@ -49,21 +50,45 @@ def named(layer: Layer, name: str) -> Activation | None:
 
 def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
     """The activation in a setting: one of the engine's, or else a function that traces it."""
-    given, own = layer.get(key, "linear"), True
-    if isinstance(given, dict) and given.get("class_name") == "function":
-        # Keras 3.16 records no module for a function of the user's script.
-        own = str(given.get("module", "builtins")).split(".")[0] in _KERAS_MODULES
-        given = str(given["config"])
-    if isinstance(given, dict):
+    given = layer.get(key, "linear")
+    name = first_releases.function_name(given)
+    if name is None:
         return _from_layer(layer, layer.spec.inner.get(key) or layer.context.parse(given))
-    name = str(given).rpartition(">")[2]
-    if function := layer.context.supplied(str(given)) or layer.context.supplied(name):
+    if function := layer.context.supplied(name):
         layer.note(f"{key} supplied by the user")
         return function
-    activation = gated_linear if given == "glu" else named(layer, str(given))
-    if activation is None or not own or given in layer.rules.users_activations:
-        raise Blocker(f"its {key} {given!r} is not one of this Keras' own", custom_name=name)
+    writer = layer.context.writer
+    own = first_releases.is_own_activation(given, layer.spec, writer)
+    activation = own and (gated_linear if name == "glu" else named(layer, name))
+    if not activation:
+        reason = f"its {key} {name!r} is a user's function, and not one of {writer}"
+        raise Blocker(reason, custom_name=name.rpartition(">")[2])
     return activation
+
+
+def may_be_users_softmax(layer: Layer, width: Any) -> bool:
+    """Over an axis of size 1 Keras' softmax is constant, so the name is seldom Keras'."""
+    name = layer.spec.config.get("activation")
+    return (
+        width == 1
+        and name in ("softmax", "log_softmax")
+        and not layer.context.supplied(name)
+        and not first_releases.marks_users_functions(layer.context.writer)
+    )
+
+
+def _unless_users_softmax(layer: Layer, y: Tensor) -> Tensor:
+    if y.ndim > 2 and may_be_users_softmax(layer, y.dims[-1]):
+        name = layer.get("activation")
+        raise Blocker(
+            f"its {name} is over a last axis of size 1, where Keras' own is constant, and a "
+            f"user's {name}(x, axis=1) is saved under the same name. To choose, supply {name!r} "
+            "from `e = np.exp(x - x.max(axis, keepdims=True))` and `e / e.sum(axis, "
+            "keepdims=True)`, with `axis = 1 if x.shape[-1] == 1 else -1` for one over the steps, "
+            "or `axis = -1` for Keras' own",
+            custom_name=name,
+        )
+    return y
 
 
 def _from_layer(layer: Layer, spec: LayerSpec) -> Activation | Callable[[Tensor], Tensor]:
@@ -86,7 +111,9 @@ def _from_layer(layer: Layer, spec: LayerSpec) -> Activation | Callable[[Tensor]
 def fusable(layer: Layer) -> tuple[Activation, Callable[[Tensor], Tensor]]:
     """A layer's activation as the part that its op can hold, and what is left to apply."""
     activation = resolve(layer, "activation")
-    return (activation, lambda x: x) if isinstance(activation, Activation) else (LINEAR, activation)
+    if isinstance(activation, Activation):
+        return activation, partial(_unless_users_softmax, layer)
+    return LINEAR, activation
 
 
 def applied(layer: Layer, x: Any) -> Tensor:
@@ -137,7 +164,7 @@ def run(activation: Any, x: Any) -> Tensor:
 
 @lowers(" ".join(_SIMPLE_LAYERS), keeps_mask=True)
 def activation_layer(layer: Layer) -> Tensor:
-    return run(_SIMPLE_LAYERS[layer.kind](layer), layer.x)
+    return _unless_users_softmax(layer, run(_SIMPLE_LAYERS[layer.kind](layer), layer.x))
 
 
 def masked_softmax(scores: Any, mask: Any, axis: Any, zero_masked: bool) -> Any:

@@ -3,13 +3,16 @@
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from difflib import get_close_matches
 from typing import Any
 
 import numpy as np
 
+from kerasbridge.dialects.first_releases import function_name
+from kerasbridge.errors import ConversionError
 from kerasbridge.lowering.layer import Blocker, Layer, unmasked
-from kerasbridge.spec import LayerSpec, leaves, map_leaves
+from kerasbridge.spec import LayerSpec, ModelSpec, leaves, map_leaves
 from kerasbridge.tracing import Size, Tensor, Traced, TraceError, lift
 from kerasbridge.tracing.movement import take
 from kerasbridge.tracing.tensor import builder_of
@@ -46,10 +49,47 @@ def _as_ids(key: Any) -> Any:
     return key.astype(int) if floats else key
 
 
+def spellings(name: str) -> list[str]:
+    """The keys for a class or a function, which may be registered as `Package>name`."""
+    return [name, name.rpartition(">")[2]]
+
+
+def first_of(keys: list[str], custom: CustomLayers) -> Callable[..., Any] | None:
+    return next((custom[key] for key in keys if key in custom), None)
+
+
 def supplied_for(spec: LayerSpec, custom: CustomLayers) -> Callable[..., Any] | None:
     """The user's function for a layer: by its name, or else by its class."""
-    names = (spec.name, spec.source_kind, spec.source_kind.rpartition(">")[2])
-    return next((custom[name] for name in names if name in custom), None)
+    return first_of([spec.name, *spellings(spec.source_kind)], custom)
+
+
+def activation_names(config: Mapping[str, Any]) -> Iterator[str]:
+    """The functions in a layer's settings, and the names of a layer that is its activation."""
+    for key in ("activation", "recurrent_activation"):
+        if (setting := config.get(key)) is None:
+            continue
+        if name := function_name(setting):
+            yield name
+        elif isinstance(setting, dict) and isinstance(inner := setting.get("config"), dict):
+            yield from (str(setting.get("class_name")), str(inner.get("name")))
+            yield from activation_names(inner)
+
+
+def require_matches(model: ModelSpec, custom: CustomLayers) -> None:
+    """A misspelt key would leave Keras' meaning in place of the user's."""
+    keys = set[str]()
+    for spec in model.walk():
+        if spec.kind != "InputLayer":
+            names = [spec.source_kind, *activation_names(spec.config)]
+            keys.update([spec.name], *map(spellings, names))
+    for key in custom:
+        if key not in keys:
+            close = get_close_matches(str(key), sorted(keys), 1)
+            advice = f"Did you mean {close[0]!r}?" if close else "Correct it, or remove it."
+            raise ConversionError(
+                f"the custom_layers key {key!r} matches no layer, class or activation in it.\n"
+                f"{advice}"
+            )
 
 
 def _keyword_inputs(arguments: Mapping[str, Any]) -> dict[str, Tensor]:

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from kerasbridge.dialects.releases import Writer
 from kerasbridge.dialects.rules import Rules
 from kerasbridge.lowering.budget import BoundedBuilder
 from kerasbridge.spec import LayerSpec, ModelSpec, leaves
@@ -43,6 +44,7 @@ class Blocker(Exception):
 
 class Context(Protocol):
     model: ModelSpec
+    writer: Writer
     builder: BoundedBuilder
     rules: Any
     dtype: Precision

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from kerasbridge.dialects.first_releases import narrowed
 from kerasbridge.dialects.releases import Release, Writer
 from kerasbridge.dialects.rules import Watched, rules_of
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.lowering import custom
 from kerasbridge.lowering.inputs import candidate_inputs, input_dtypes
 from kerasbridge.lowering.walk import Walk
-from kerasbridge.spec import ModelSpec, leaves
+from kerasbridge.spec import CUSTOM, OPERATION, ModelSpec, leaves
 from kerasbridge.tracing import Tensor, TraceError, lift
 from reference_engine.errors import EngineError
 from reference_engine.graph import Graph, Input, LayerCall, Node, upstream
@@ -53,6 +54,8 @@ def lower(
     stored = {array.dtype for layer in model.walk() for array in layer.weights.values()}
     dtype = dtype or ("float64" if np.dtype("float64") in stored else "float32")
     try:
+        custom.require_matches(model, custom_layers)
+        writer = narrowed(writer, _keras_names(model).difference(custom_layers))
         with np.errstate(all="ignore"):
             newest = _lower_as(writer.releases[-1], model, writer, custom_layers, dtype)
             for release in writer.releases[-2::-1] if newest.graph else ():
@@ -63,6 +66,11 @@ def lower(
         cause = error if isinstance(error, EngineError) else repr(error)
         raise ConversionError(f"its architecture is malformed: {cause!s:.300}") from error
     return newest
+
+
+def _keras_names(model: ModelSpec) -> set[str]:
+    own = [layer for layer in model.walk() if layer.kind not in (CUSTOM, OPERATION)]
+    return {n for layer in own for n in (layer.source_kind, *custom.activation_names(layer.config))}
 
 
 def _lower_as(

@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerasbridge.dialects.first_releases import names_of
 from kerasbridge.gates import fuse_gru_biases
 from kerasbridge.lowering import windows
 from kerasbridge.lowering.activations import for_cell
 from kerasbridge.lowering.core import bias_of
 from kerasbridge.lowering.layer import Blocker, Layer
-from kerasbridge.lowering.registry import lowers
-from kerasbridge.spec import leaves
+from kerasbridge.lowering.registry import CELLS, lowers
+from kerasbridge.spec import LayerSpec, leaves
 from kerasbridge.tracing import Tensor, apply_all
 from reference_engine.ops.recurrent import GRU, LSTM, ConvLSTM, Recurrent, SimpleRNN
 
@@ -30,8 +31,6 @@ def _cell(layer: Layer) -> Recurrent:
     if layer.spec.problem:
         raise Blocker(layer.spec.problem)
     kind = layer.kind.removesuffix("Cell")
-    if kind not in ("SimpleRNN", "LSTM", "GRU") and not kind.startswith("ConvLSTM"):
-        raise Blocker(f"{layer.spec.source_kind!r} is not one of Keras' own recurrent cells")
     layer.ignore("implementation consume_less unit_forget_bias use_cudnn")
     layer.require_deterministic("dropout", "recurrent_dropout")
     options: dict[str, Any] = {"use_bias": bool(layer.get("use_bias", True))}
@@ -83,7 +82,18 @@ def _cells(layer: Layer) -> Iterator[Recurrent]:
         inner.finish()
 
 
+def _require_own_cells(layer: Layer, spec: LayerSpec) -> None:
+    """A cell cannot be supplied by itself, so the refusal asks for the whole layer."""
+    if spec.kind in ("Bidirectional", "RNN", "StackedRNNCells"):
+        for child in spec.children:
+            _require_own_cells(layer, child)
+    elif spec.kind not in (*names_of(_RECURRENT), *CELLS):
+        reason = f"{spec.source_kind!r} is not a recurrent cell of {layer.context.writer}"
+        raise Blocker(reason, layer.spec.name, layer)
+
+
 def _feed(layer: Layer) -> Feed:
+    _require_own_cells(layer, layer.spec)
     x, *initial = layer.inputs
     given = [*layer.args[1:], layer.argument("initial_state")]
     initial = initial or [layer.tensor(state) for state in leaves(given) if state is not None]

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from kerasbridge.dialects.first_releases import names_of
+
 if TYPE_CHECKING:
     from kerasbridge.lowering.layer import Layer
 
@@ -16,6 +18,10 @@ class Entry(NamedTuple):
 
 LOWERINGS: dict[str, Entry] = {}
 
+# Classes that convert without a lowering of their own.
+CELLS = ("SimpleRNNCell", "LSTMCell", "GRUCell", "CuDNNLSTM", "CuDNNGRU")
+PARTS = ("InputLayer", "StackedRNNCells", *CELLS)
+
 _STRINGS = "it works on strings; apply it before the model"
 _HASHES = "it hashes its inputs as strings; apply it before the model"
 _CODE = "it wraps code of another framework"
@@ -26,12 +32,6 @@ REFUSED = {
     **dict.fromkeys(("TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer"), _CODE),
     "MaxNumBoundingBoxes": "it works on bounding boxes, not on tensors",
 }
-
-
-def names_of(pattern: str) -> list[str]:
-    """The class names in `pattern`, where `Conv#D` stands for the 1-D, 2-D and 3-D classes."""
-    spelled = (name.replace("#", rank) for name in pattern.split() for rank in "123")
-    return list(dict.fromkeys(spelled))
 
 
 def lowers(pattern: str, keeps_mask: bool = False) -> Callable[[Lowering], Lowering]:

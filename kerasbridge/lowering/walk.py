@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
+from kerasbridge.dialects.first_releases import CLASSES, releases_with
 from kerasbridge.dialects.releases import Writer
 from kerasbridge.dialects.rules import Watched
 from kerasbridge.dialects.topology import parse_layer
@@ -14,7 +15,7 @@ from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.lowering import custom
 from kerasbridge.lowering.budget import BoundedBuilder
 from kerasbridge.lowering.layer import Blocker, Layer, unmasked
-from kerasbridge.lowering.registry import LOWERINGS, REFUSED
+from kerasbridge.lowering.registry import LOWERINGS, PARTS, REFUSED
 from kerasbridge.lowering.schedule import schedule
 from kerasbridge.spec import LayerSpec, ModelSpec, Ref, ShapeOf, leaves, map_leaves
 from kerasbridge.tracing import Tensor, TraceError, apply
@@ -34,14 +35,11 @@ class Failure(NamedTuple):
     custom_name: str | None = None  # the key under which the user could supply it
 
 
-def _is_known(kind: str) -> bool:
-    kind = kind.removeprefix("CuDNN").removesuffix("Cell")
-    return kind in LOWERINGS or kind in REFUSED or kind in ("InputLayer", "StackedRNNCells")
-
-
 def needs_code(spec: LayerSpec) -> bool:
     """Whether the layer is defined by Python code that the file holds or refers to."""
-    return spec.model is None and not _is_known(spec.kind)
+    return spec.model is None and not any(
+        spec.kind in known for known in (LOWERINGS, PARTS, REFUSED)
+    )
 
 
 @dataclass
@@ -179,7 +177,12 @@ class Walk:
             raise Blocker(f"{spec.source_kind} is not supported: {REFUSED[spec.kind]}")
         if needs_code(spec):
             key = spec.name if spec.kind == "Lambda" else spec.source_kind
-            raise Blocker("it is Python code, which is never run from a file", key, layer)
+            reason = "it is Python code, which is never run from a file"
+            if spec.source_kind in CLASSES and spec.kind != "Lambda":
+                reason = f"it is a user's class, and not the {key} of {self.writer}"
+                if not releases_with(key, self.writer):
+                    reason = f"it is a user's class, since {self.writer} had no {key}"
+            raise Blocker(reason, key, layer)
         layer.check_precision()
         if spec.problem:
             raise Blocker(spec.problem)
@@ -205,7 +208,7 @@ class Walk:
         return parse_layer(entry, self.writer)
 
     def supplied(self, name: str) -> Callable[[Tensor], Tensor] | None:
-        function = self.custom_layers.get(name)
+        function = custom.first_of(custom.spellings(name), self.custom_layers)
         return function and (lambda x: custom.traced_call(lambda: function(x)))
 
     def doubt(self, mask: Tensor, question: str) -> Tensor:

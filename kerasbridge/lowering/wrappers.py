@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from kerasbridge.lowering.activations import may_be_users_softmax
+from kerasbridge.lowering.custom import activation_names
 from kerasbridge.lowering.inputs import has_fixed_batch
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
@@ -16,11 +18,22 @@ def _fold(x: Any) -> Tensor:
     return x.reshape(-1, *x.shape[2:])
 
 
+def _is_stepwise(inner: Layer, x: Tensor) -> bool:
+    """A function of the user's may count axes, so it has to see one step, as it did in Keras."""
+    spec = inner.spec
+    names = [spec.name, spec.source_kind, *activation_names(spec.config)]
+    return (
+        spec.kind in _STEPWISE
+        and not any(map(inner.context.supplied, names))
+        and not may_be_users_softmax(inner, spec.config.get("units", x.dims[-1]))
+    )
+
+
 @lowers("TimeDistributed")
 def time_distributed(layer: Layer) -> Any:
     inner, first = layer.spec.inner["layer"], layer.inputs[0]
     mask, rules = layer.mask_of(first), layer.rules
-    if inner.kind in _STEPWISE:
+    if _is_stepwise(layer.inner(inner), first):
         y = layer.context.lower(layer.inner(inner, layer.input.with_mask(None)))
         return y.with_mask(mask if rules.mask_survives_recurrence else None)
 

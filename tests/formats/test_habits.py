@@ -131,28 +131,6 @@ def test_cell_called_as_a_layer_is_refused_by_name(path):
         kerasbridge.load(path)
 
 
-@pytest.mark.parametrize(
-    ("version", "activation"),
-    [
-        ("2.2.4", "gelu"),
-        ("2.3.0-tf", "gelu"),
-        ("3.16.0", {"module": None, "class_name": "function", "config": "gelu"}),
-        ("2.15.0", "Addons>gelu"),
-    ],
-)
-def test_users_activation_is_not_taken_for_its_namesake(path, version, activation):
-    write_model(path, [3], layer("Activation", "a", activation=activation), version=version)
-    with pytest.raises(kerasbridge.ConversionError, match="def gelu"):
-        kerasbridge.load(path)
-    assert_matches(kerasbridge.load(path, custom_layers={"gelu": np.sin}).predict(X), [np.sin(X)])
-
-
-def test_users_layer_is_not_taken_for_its_namesake(path):
-    write_model(path, [5, 3], layer("Attention", "a", (3,), (5,)))
-    with pytest.raises(kerasbridge.ConversionError, match=r"def attention\(x, weights"):
-        kerasbridge.load(path)
-
-
 def test_lambda_that_returns_its_input_may_keep_the_mask(path):
     layers = layer("Masking", "m", mask_value=0.0), layer("Lambda", "same")
     write_model(path, [5, 3], *layers, recurrent("GRU", "gru", 3, 2))

@@ -99,7 +99,9 @@ def cap():
 def test_huge_work_is_refused_before_it_starts(tmp_path):
     cases = {write_architecture(tmp_path / "nested", doubling(40)): "calls layers more than"}
     for index, (shape, stored, words) in enumerate(SETTINGS):
-        cases[write_model(tmp_path / f"{stored.kind}{index}", shape, stored)] = words
+        version = "2.15.0" if stored.kind.startswith("Locally") else "3.16.0"
+        path = write_model(tmp_path / f"{stored.kind}{index}", shape, stored, version=version)
+        cases[path] = words
     for call in FOLDED:
         cases[write_architecture(tmp_path / call[0], folding(*call))] = "limit"
     lines = subprocess.check_output(

@@ -52,7 +52,7 @@ class RandomLayers:
         return self.one(
             self.dense(),
             self.dense(),
-            L.Activation(self.one(self.activation(), "softmax")),
+            L.Activation(self.one(self.activation(), "softmax" if shape[-1] != 1 else "tanh")),
             self.one(L.Dropout(0.3), L.GaussianNoise(0.5), L.Identity(), L.Rescaling(0.5, 0.2)),
             self.one(L.LeakyReLU(), L.ELU(0.5), L.ReLU(1.0, 0.1), L.PReLU(shared_axes=[1])),
         )
