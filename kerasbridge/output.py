@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kerasbridge.errors import ConversionError
 from reference_engine.atomic import replacing
+from reference_engine.suffixes import other_format
 
 _OTHER_NAME = "Choose another name for the output."
 _SIGNATURE = b"written by kerasbridge"  # in the first line of generated code
@@ -76,6 +77,15 @@ def _is_like(earlier: Path, new: Path) -> bool:
             return _SIGNATURE in file.readline(200)
 
     return earlier.is_file() and (signed(earlier) or not signed(new))
+
+
+def check_name(path: Path, suffix: str) -> None:
+    """Refuse a name that promises another format than that of `suffix`, or "" for a folder."""
+    if promised := other_format(path, suffix):
+        remedy = f"End the name in {suffix}" if suffix else "It is a folder: drop the extension"
+        raise ConversionError(
+            f"{path} is named as {promised}, which this output is not.\n{remedy}."
+        )
 
 
 def checked_target(path: Path, inputs: Sequence[Path], folder: bool = False) -> Path:

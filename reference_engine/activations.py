@@ -6,12 +6,12 @@ Each is written in plain NumPy calls, so an exporter whose target lacks one can 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from reference_engine.errors import ConfigError
+from reference_engine.forks import cached_property
 from reference_engine.layout import has_short_rows
 from reference_engine.shapes import Array
 

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import Any, Literal, get_args
 
 from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.forks import delaying_forks
 from reference_engine.graph import Graph
 from reference_engine.ops import Conv, Dense, Op, Recurrent
 from reference_engine.shapes import Array
@@ -34,7 +35,8 @@ def compiled_kernels(graph: Graph, backend: Backend) -> dict[str, Kernel]:
     if not wanted or not any(map(_is_heavy, graph.ops.values())):
         return {}
     try:
-        from reference_engine.fast import kernel_for
+        with delaying_forks:
+            from reference_engine.fast import kernel_for
     except ImportError as error:  # Numba refuses a NumPy that is newer than itself
         if backend == "fast":
             raise ConfigError(f"{_INSTALL} ({error})") from error
@@ -49,7 +51,8 @@ def compiled_tapes(graph: Graph, backend: Backend) -> dict[str, Callable[..., An
     layers = {n: op for n, op in graph.ops.items() if n in kernels and isinstance(op, Recurrent)}
     if not layers:
         return {}
-    from reference_engine.fast.tape import tapes_for
+    with delaying_forks:
+        from reference_engine.fast.tape import tapes_for
 
     return {name: tapes for name, op in layers.items() if (tapes := tapes_for(op))}
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from inspect import signature
 from typing import Any, NamedTuple
 
 from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.forks import cached_property
 from reference_engine.ops import Op
 from reference_engine.ops.base import Precision
 from reference_engine.shapes import BATCH, Free, Kind, Shape, TensorType, check_size, varies_with

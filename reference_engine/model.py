@@ -1,9 +1,8 @@
 """A graph that users can run, stream, describe and save."""
 
 import os
-import threading
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from reference_engine.backends import Backend, Kernel, check_backend, compiled_k
 from reference_engine.errors import FileError, InputError
 from reference_engine.feeds import Feeds, cast_inputs
 from reference_engine.file import read_graph, write_graph
+from reference_engine.forks import ProcessLock, cached_property
 from reference_engine.graph import Graph, Node
 from reference_engine.ops import Recurrent
 from reference_engine.ops.base import Precision
@@ -21,9 +21,9 @@ from reference_engine.plan import Hook, Plan, steps_of
 from reference_engine.shapes import Array
 from reference_engine.stream_plan import StreamPlan
 from reference_engine.streaming import State, Streamer
+from reference_engine.suffixes import other_format
 from reference_engine.summary import summarise
 from reference_engine.training import Trainable
-from reference_engine.training.tuning import keep_freed_memory
 
 
 class Model(Trainable):
@@ -36,18 +36,14 @@ class Model(Trainable):
         self.graph = graph.astype(dtype or graph.dtype)
         self.backend = backend
         self._carried: dict[str, tuple[Array, ...]] = {}  # by op, in a stateful model
-        self._lock = threading.Lock()
+        self._lock = ProcessLock()
 
     def __getstate__(self) -> dict[str, Any]:
-        transient = ("_lock", "_plan", "_feeds", "_streamer", "_stream_plan")
+        transient = ("_plan", "_feeds", "_streamer", "_stream_plan")
         return {key: value for key, value in vars(self).items() if key not in transient}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _lock=threading.Lock())
 
     @cached_property
     def _plan(self) -> Plan:
-        keep_freed_memory()
         for op in self.graph.ops.values():
             # NumPy would copy a weight that is mapped from an odd offset of a file on every call.
             if not all(array.flags.aligned for array in op.weights.values()):
@@ -152,6 +148,12 @@ class Model(Trainable):
         return text
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a fused file."""
+        if promised := other_format(Path(path), ".safetensors"):
+            raise FileError(
+                f"{path} is named as {promised}, and `save` writes a fused file; choose a name "
+                "such as model.fused.safetensors, or export with kerasbridge.convert(model, path)"
+            )
         for origin in filter(os.path.exists, self.origins):
             if os.path.exists(path) and origin.samefile(path):
                 raise FileError(

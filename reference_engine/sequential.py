@@ -1,11 +1,11 @@
 """A model that users build as a list of layers."""
 
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 
 from reference_engine import ops
 from reference_engine.chain import Chain, Composite, default_name
 from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.forks import cached_property
 from reference_engine.graph import Graph, Input
 from reference_engine.model import Backend, Model
 from reference_engine.ops import Op

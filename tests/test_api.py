@@ -63,13 +63,43 @@ def test_a_python_that_prints_as_it_starts_shifts_no_weights(tmp_path, monkeypat
 
 
 def test_the_keras_file_outlives_a_save_or_a_conversion_under_its_name(tmp_path):
-    path = shutil.copyfile(FIXTURES / "gru_forecaster.keras", tmp_path / "m.keras")
+    path = shutil.copyfile(FIXTURES / "gru_forecaster.keras", tmp_path / "m.bin")
     model = kerasbridge.load(path)
     with pytest.raises(FileError, match="converted from"):
         model.save(path)
     with pytest.raises(ConversionError, match="replace the input"):
-        kerasbridge.convert(model, path)
+        kerasbridge.convert(model, path, "keras")
     assert path.read_bytes() == (FIXTURES / "gru_forecaster.keras").read_bytes()
+
+
+@pytest.mark.parametrize("name", ["x.keras", "x.H5", "x.weights.h5", "x.onnx", "x.pt", "link"])
+def test_save_writes_under_no_name_of_another_format(model, tmp_path, name):
+    (tmp_path / "link").symlink_to("other.keras")
+    with pytest.raises(FileError, match="is named as"):
+        model.save(tmp_path / name)
+    assert os.listdir(tmp_path) == ["link"]
+
+
+@pytest.mark.parametrize(
+    ("name", "to"),
+    [
+        ("x.h5", None),
+        ("x.h5", "keras"),
+        ("x.onnx", "fused"),
+        ("x.keras", "onnx"),
+        ("x.pt", "torch"),
+        ("x.safetensors", "rustyml"),
+    ],
+)
+def test_convert_writes_under_no_name_of_another_format(model, tmp_path, name, to):
+    with pytest.raises(ConversionError, match="is named as"):
+        kerasbridge.convert(model, tmp_path / name, to)
+    assert not os.listdir(tmp_path)
+
+
+def test_a_name_that_promises_no_format_takes_any(model, tmp_path):
+    for name, to in {"v1.2": "fused", "m.bin": "keras", "v1.3": "torch"}.items():
+        assert kerasbridge.convert(model, tmp_path / name, to).exists()
 
 
 def test_save_replaces_a_fused_file_through_a_link_and_keeps_it_private(model, tmp_path):

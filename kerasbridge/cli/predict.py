@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from kerasbridge.cli.process import keep_freed_memory
 from kerasbridge.cli.shared import PATH, progress_bar, takes_model
 from kerasbridge.data import predict_files
 from kerasbridge.sources import Source
@@ -25,6 +26,7 @@ def predict(source: Source, inputs: tuple[Path, ...], window: int | None, out: P
       kerasbridge predict model.h5 series.csv --window 24
     """
     model = Model(source.graph())
+    keep_freed_memory()
     rows_on_screen = out is None and sys.stdout.isatty()  # a bar would draw over them
     with progress_bar("Predicting", not rows_on_screen) as progress:
         predict_files(model, inputs, out, window, source.files, progress)

@@ -1,4 +1,4 @@
-"""How a command meets signals and unusual standard streams."""
+"""What only a command may do to its process: signals, standard streams and the allocator."""
 
 import io
 import os
@@ -33,6 +33,15 @@ def orderly_exit() -> Iterator[None]:
                 sys.exit(_PIPE_CLOSED)
             print(f"Cannot print the result: {error.strerror}.", file=sys.stderr)
             sys.exit(2)
+
+
+def keep_freed_memory() -> None:
+    """Have the allocator reuse one batch's arrays for the next.
+
+    glibc returns large freed blocks to the system, and faulting them in again can take a third of
+    a step. It stops that for sizes up to the largest block that it has seen freed, below 32 MiB.
+    """
+    bytes(31 << 20)  # zeros, whose pages are never touched
 
 
 def _interrupt(number: int, _: object) -> NoReturn:

@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import click
+from threadpoolctl import threadpool_limits
 
 from kerasbridge.api import beside
+from kerasbridge.cli.process import keep_freed_memory
 from kerasbridge.cli.shared import PATH, SeveralInputs, progress_bar, takes_model
 from kerasbridge.data import read_inputs
 from kerasbridge.exporters import choose_format, export
@@ -48,7 +50,9 @@ def refit(
     out = out or beside(source.path, ".refit.safetensors")
     checked_target(out, protected)  # before the minute of training
     model = Model(source.graph())
-    with progress_bar("Refitting") as progress:
+    keep_freed_memory()
+    # The products are too small to repay waking other threads, above all on a busy machine.
+    with threadpool_limits(1, "blas"), progress_bar("Refitting") as progress:
         data = read_inputs(inputs, model, window)
         result = train_strict_copy(model, data, epochs=epochs, seed=seed, progress=progress)
     export(result.model.graph, out, to, protected)

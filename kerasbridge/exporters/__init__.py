@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.output import new_file, new_folder
+from kerasbridge.output import check_name, new_file, new_folder
 from reference_engine.file import write_graph
 from reference_engine.graph import Graph
 
@@ -14,6 +14,10 @@ from reference_engine.graph import Graph
 class Format(NamedTuple):
     ending: str  # of the default output's name
     folder: bool = False
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.ending).suffix
 
 
 # Apart from `fused`, each has a module of its name here, with `write(graph, path)`.
@@ -29,9 +33,13 @@ _BY_SUFFIX = {".safetensors": "fused", ".onnx": "onnx", ".keras": "keras"}
 
 def choose_format(to: str | None, destination: Path | None) -> str:
     by_name = _BY_SUFFIX.get(destination.suffix.lower()) if destination else "fused"
+    if destination and not to and not by_name:
+        check_name(destination, FORMATS["fused"].suffix)
     if (chosen := to or by_name) not in FORMATS:
         cause = f"{to!r} is no format" if to else f"The name {destination} implies no format"
         raise ConversionError(f"{cause}. Choose one with --to: {', '.join(FORMATS)}.")
+    if destination:
+        check_name(destination, FORMATS[chosen].suffix)
     return chosen
 
 

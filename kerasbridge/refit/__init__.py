@@ -19,7 +19,6 @@ from reference_engine.ops import Op, Recurrent
 from reference_engine.shapes import Array
 from reference_engine.training.backprop import describe, is_trainable
 from reference_engine.training.objective import output_masks
-from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 
 _BATCH = 32
 _SAMPLE_STEPS = 20_000  # in all the rows that choose a start and an end
@@ -61,9 +60,8 @@ def refit(
     """
     if epochs is not None and epochs < 1:
         raise ConversionError(f"Refit needs at least one epoch, not {epochs}.")
-    keep_freed_memory()
     try:
-        with one_blas_thread(), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             result = _refit(model, inputs, epochs, seed, progress or (lambda done, total: None))
     except EngineError as error:
         raise ConversionError(f"Cannot refit: {error}.") from error

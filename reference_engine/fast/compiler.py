@@ -7,31 +7,30 @@ compiled once for all layers and a new activation costs only its own few instruc
 
 import hashlib
 import marshal
-import os
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from pickle import UnpicklingError
 from types import FunctionType
 from typing import Any, get_type_hints
 
 import numba
 from numba import types
 from numba.core import cgutils
+from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
 from reference_engine import activations, cells, derivatives
+from reference_engine.fast.cache import cache_for
 from reference_engine.fast.emit import Word
 from reference_engine.fast.native import OPTIONS, ArrayArgument, annotated_types, record_type
 from reference_engine.fast.target import PROCESSOR
+from reference_engine.forks import delaying_forks, foreign_locks
 
 _WRITERS: dict[str, tuple[Callable[..., None], tuple[Any, ...]]] = {}
 _ROUTINES: dict[str, Any] = {}  # machine code lives as long as its Python object
 
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a compiling thread
-    _take, _free = global_compiler_lock.acquire, global_compiler_lock.release
-    os.register_at_fork(before=_take, after_in_parent=_free, after_in_child=_free)
+foreign_locks.append(global_compiler_lock)
 
 
 @cache
@@ -42,8 +41,11 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         for kind in annotated_types(function)
     )
     named = _renamed(function, _fingerprint(function))
-    # Bypassing the dispatcher saves about half of the cost of a call.
-    return _cached(numba.njit, arguments, named, nogil=True).get_overload(arguments)
+    with delaying_forks:
+        dispatcher = numba.njit(nogil=True, **OPTIONS)(named)
+        dispatcher._cache = cache_for(named)
+        # Bypassing the dispatcher saves about half of the cost of a call.
+        return dispatcher.compile(arguments)
 
 
 def routine(write: Callable[..., None], *settings: Any) -> int:
@@ -53,11 +55,15 @@ def routine(write: Callable[..., None], *settings: Any) -> int:
     def entry(arguments: Any) -> None:
         _written(name, arguments)
 
-    with global_compiler_lock:
+    with delaying_forks:
         if name not in _ROUTINES:
             _WRITERS[name] = write, settings
-            signature = types.void(types.CPointer(record_type(_argument_class(write))))
-            _ROUTINES[name] = _cached(numba.cfunc, signature, _renamed(entry, name))
+            named = _renamed(entry, name)
+            pointer = types.CPointer(record_type(_argument_class(write)))
+            compiled = CFunc(named, ((pointer,), types.void), {}, dict(OPTIONS))
+            compiled._cache = cache_for(named)
+            compiled.compile()
+            _ROUTINES[name] = compiled
     return _ROUTINES[name].address
 
 
@@ -73,14 +79,6 @@ def _written(typing_context: Any, name: Any, arguments: Any) -> Any:
         write(_argument_class(write)(*(Word(builder, field) for field in fields)), *settings)
 
     return types.void(name, arguments), generate
-
-
-def _cached(decorator: Any, signature: Any, function: Any, **options: Any) -> Any:
-    try:
-        return decorator(signature, cache=True, **OPTIONS, **options)(function)
-    except (RuntimeError, OSError, EOFError, UnpicklingError):
-        # No folder is writable, the disk is full or the cache is damaged: compile in memory.
-        return decorator(signature, **OPTIONS, **options)(function)
 
 
 def _fingerprint(function: Callable[..., Any], *settings: Any) -> str:
@@ -102,8 +100,10 @@ def _digest_sources() -> str:
     loaded = [value for module in modules for value in vars(module).values()]
     loaded += [*activations.FUNCTIONS.values(), *derivatives.FROM_OUTPUT.values()]
     code = [function.__code__ for function in loaded if isinstance(function, FunctionType)]
+    # A frozen application has no sources. There, Numba stamps the cache with its executable.
+    texts = [path.read_bytes() for path in paths if path.is_file()]
     # Later versions of marshal's format vary with reference counts.
-    return hashlib.sha256(marshal.dumps((code, [p.read_bytes() for p in paths]), 2)).hexdigest()
+    return hashlib.sha256(marshal.dumps((code, texts), 2)).hexdigest()
 
 
 _SOURCES = _digest_sources()

@@ -1,7 +1,6 @@
 """ConvLSTM: NumPy's time loop around compiled convolutions and gates."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from reference_engine.fast.feedforward import feedforward_kernel
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.rowwise import Rows, sweep
 from reference_engine.fast.target import LANES
+from reference_engine.forks import cached_property
 from reference_engine.ops import Conv, ConvLSTM
 from reference_engine.ops.recurrent import Step
 from reference_engine.ops.timeloop import State

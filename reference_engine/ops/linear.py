@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ import numpy as np
 from reference_engine.activations import LINEAR, Activation, softmax
 from reference_engine.derivatives import Differentiable
 from reference_engine.errors import ConfigError, InputError, ShapeError
+from reference_engine.forks import cached_property
 from reference_engine.ops.base import Grads, Layer, Op, Pullback, glorot_uniform
 from reference_engine.shapes import Array, Dim, Shape, TensorType, broadcast, same
 

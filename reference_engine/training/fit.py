@@ -3,22 +3,20 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from reference_engine.backends import Backend
 from reference_engine.errors import DivergenceError, InputError
-from reference_engine.ops import Dense, Recurrent
+from reference_engine.ops import Recurrent
 from reference_engine.shapes import Array
 from reference_engine.training.backprop import Backprop, Carried
 from reference_engine.training.objective import Data, Objective
 from reference_engine.training.optimizers import Optimizer
-from reference_engine.training.tuning import keep_freed_memory, one_blas_thread
 
-# Multiplications in one step of a layer, from which Numba repays loading, and BLAS' threads help.
-_COMPILED_PRODUCT, _THREADED_PRODUCT = 1 << 17, 1 << 25
+# Multiplications in one step of a layer, from which Numba repays loading.
+_COMPILED_PRODUCT = 1 << 17
 
 
 class ProgressBar:
@@ -82,20 +80,11 @@ def mean_loss(objective: Objective, epoch: Iterator[Data], after: Callable[[floa
     return float(np.sum(sums / np.maximum(counts, 1)))
 
 
-@contextmanager
-def tuned(backprop: Backprop, rows: int, backend: Backend) -> Iterator[None]:
-    """The quickest way to compute gradients, for batches of this many rows."""
-    ops = backprop.graph.ops
-
-    def product(kind: Any) -> int:
-        left = (op for name, op in ops.items() if name not in backprop.tapes)
-        return rows * max((op.param_count for op in left if isinstance(op, kind)), default=0)
-
-    keep_freed_memory()
-    if backend == "fast" or product(Recurrent) >= _COMPILED_PRODUCT:
+def choose_backend(backprop: Backprop, rows: int, backend: Backend) -> None:
+    """Use the quickest way to compute gradients, for batches of this many rows."""
+    sizes = [op.param_count for op in backprop.graph.ops.values() if isinstance(op, Recurrent)]
+    if backend == "fast" or rows * max(sizes, default=0) >= _COMPILED_PRODUCT:
         backprop.use(backend)
-    with one_blas_thread() if product(Dense | Recurrent) < _THREADED_PRODUCT else nullcontext():
-        yield
 
 
 def fit(
@@ -129,11 +118,8 @@ def fit(
         check(np.isfinite(gradient @ gradient) and np.isfinite(vector @ vector), "the update is")
         bar.advance(loss)
 
-    with (
-        ProgressBar(epochs, -(-data.rows // size), verbose) as bar,
-        tuned(objective.backprop, min(size, data.piece), backend),
-        np.errstate(all="ignore"),
-    ):
+    choose_backend(objective.backprop, min(size, data.piece), backend)
+    with ProgressBar(epochs, -(-data.rows // size), verbose) as bar, np.errstate(all="ignore"):
         for _ in range(epochs):
             history.append(mean_loss(objective, batches(data, size, rng), update))
     return history

@@ -68,26 +68,38 @@ def output_masks(graph: Graph) -> list[str | None]:
     return list(masks)
 
 
-def trained_ops(graph: Graph, frozen: Collection[str] | None) -> list[str]:
+def trained_ops(
+    graph: Graph, frozen: Collection[str] | None, unfrozen: Collection[str] | None
+) -> list[str]:
     """The ops that training changes. Weights that it cannot train must be `frozen` by name."""
     layers = list(dict.fromkeys(node.layer for node in graph.nodes))
-    if frozen is None:
-        frozen = graph.metadata.get("frozen_layers", ())
-    else:
-        frozen = [frozen] if isinstance(frozen, str) else frozen
-        if unknown := set(frozen) - {*layers, *(call.name for call in graph.layers)}:
-            raise TrainingError(f"cannot freeze {sorted(unknown)}: the layers are {layers}")
-    within = tuple(f"{name}/" for name in frozen)  # the layers of a nested model
-    fixed = {layer for layer in layers if f"{layer}/".startswith(within)}
+
+    def within(names: Collection[str]) -> set[str]:
+        """The layers of these names, and those of nested models of these names."""
+        prefixes = tuple(f"{name}/" for name in names)
+        return {layer for layer in layers if f"{layer}/".startswith(prefixes)}
+
+    def chosen(names: Collection[str] | None, verb: str) -> set[str]:
+        names = [names] if isinstance(names, str) else names or ()
+        if unknown := set(names) - {*layers, *(call.name for call in graph.layers)}:
+            raise TrainingError(f"cannot {verb} {sorted(unknown)}: the layers are {layers}")
+        return within(names)
+
+    saved_frozen = within(graph.metadata.get("frozen_layers", ())) - chosen(unfrozen, "unfreeze")
+    named_frozen = chosen(frozen, "freeze")
+    fixed = saved_frozen | named_frozen
     weighted = [node for node in graph.nodes if node.op.param_count and node.layer not in fixed]
     if stuck := [node for node in weighted if not is_trainable(node.op)]:
-        names = [layer for layer in layers if layer in fixed | {node.layer for node in stuck}]
+        names = [
+            layer for layer in layers if layer in named_frozen | {node.layer for node in stuck}
+        ]
         raise TrainingError(
             f"cannot train {describe(stuck)}; only SimpleRNN, LSTM, GRU, Dense and Embedding "
             f"learn. To train the other layers, pass frozen={names}"
         )
     if not weighted:
-        raise TrainingError("the model has no weights to train")
+        remedy = "; name layers that were saved frozen in unfrozen=[...]" if saved_frozen else ""
+        raise TrainingError(f"the model has no weights to train{remedy}")
     return list(dict.fromkeys(node.name for node in weighted))
 
 

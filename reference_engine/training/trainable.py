@@ -47,20 +47,22 @@ class Trainable:
         *,
         shuffle: bool = True,
         frozen: Collection[str] | None = None,
+        unfrozen: Collection[str] | None = None,
         random_state: "int | np.random.Generator | None" = None,
         verbose: bool = True,
     ) -> list[float]:
         """Train in place, and return each epoch's loss, as measured before its updates.
 
         An epoch is one step on all rows or, with `batch_size`, one on each shuffled mini-batch.
-        The layers named in `frozen` keep their weights. A stateful model takes its batches in
-        order, and starts each epoch from a zero state.
+        The layers named in `frozen` keep their weights, and so do those that were saved frozen,
+        unless `unfrozen` names them. A stateful model takes its batches in order, and starts each
+        epoch from a zero state.
         """
         from reference_engine.training import fit, objective
 
         if not isinstance(epochs, int | np.integer) or epochs < 0:
             raise ConfigError(f"epochs must be a whole number from 0 up, not {epochs!r}")
-        goal = self._objective(objective.trained_ops(self.graph, frozen))
+        goal = self._objective(objective.trained_ops(self.graph, frozen, unfrozen))
         data = goal.accept(x, y)
         size = fit.batch_rows(goal, data, self.stateful_batch if batch_size is None else batch_size)
         rng = np.random.default_rng(random_state) if shuffle and not goal.stateful else None
@@ -83,15 +85,20 @@ class Trainable:
         return fit.mean_loss(goal, fit.batches(data, size, None), lambda loss: None)
 
     def gradients(
-        self, x: Any, y: Any, *, frozen: Collection[str] | None = None
+        self,
+        x: Any,
+        y: Any,
+        *,
+        frozen: Collection[str] | None = None,
+        unfrozen: Collection[str] | None = None,
     ) -> dict[str, dict[str, Array]]:
         """The gradient of the loss on one batch, by op and by weight, before any clipping."""
         from reference_engine.training import fit, objective
 
-        goal = self._objective(objective.trained_ops(self.graph, frozen))
+        goal = self._objective(objective.trained_ops(self.graph, frozen, unfrozen))
         data = goal.accept(x, y)
-        with fit.tuned(goal.backprop, min(data.rows, data.piece), self.backend):
-            goal(data)
+        fit.choose_backend(goal.backprop, min(data.rows, data.piece), self.backend)
+        goal(data)
         return goal.parameters.gradients
 
     def _objective(self, trained: Collection[str]) -> "Objective":

@@ -80,9 +80,32 @@ def test_a_read_only_install_and_a_damaged_cache(predict, tmp_path):
     (blocked := tmp_path / "reference_engine" / "fast" / "__pycache__").touch()
     assert predict("Dense", home=blocked)[1] == "compiled"
     assert [predict("Dense")[1], predict("Dense")[1]] == ["compiled", "cached"]
-    for path in tmp_path.glob("home/**/*activate*.nbc"):
-        path.write_bytes(path.read_bytes()[:100])
-    assert predict("Dense")[1] == "compiled"
+    for path in tmp_path.glob("home/**/*.kernel"):
+        code = bytearray(path.read_bytes())
+        start = code.index(b"\x7fELF") + 64 if b"\x7fELF" in code else len(code) // 2
+        code[start : start + 200] = b"\xcc" * 200  # a valid pickle still, of other machine code
+        path.write_bytes(code[:100] if "activate" in path.name else code)
+    assert [predict("Dense")[1], predict("Dense")[1]] == ["compiled", "cached"]
+
+
+_FORK_WHILE_IMPORTING = """
+import os, signal, sys, threading, time
+from reference_engine import Dense, Sequential
+predict = lambda: Sequential([Dense(1, 2)], backend="fast").predict([[1]])
+threading.Thread(target=predict).start()
+while "numba" not in sys.modules:
+    time.sleep(0.001)
+if not os.fork():
+    signal.alarm(60)
+    predict()
+    os._exit(0)
+print(os.wait()[1])
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forking_while_another_thread_imports_numba():
+    assert python("-c", _FORK_WHILE_IMPORTING) == ["0"]
 
 
 _COMMAND = """

@@ -10,6 +10,7 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 from reference_engine import GRU, LSTM, ConfigError, Dense, Sequential, set_threads
+from reference_engine.plan import Plan
 from tests.fast.layers import randomised
 
 forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -94,6 +95,31 @@ def test_forking_while_another_thread_compiles(model, batches):
     threading.Thread(target=compile_slowly).start()
     started.wait()
     np.testing.assert_array_equal(in_fork(lambda: model.predict(batches[0])), expected)
+
+
+@forks
+@pytest.mark.parametrize("name", ["__init__", "_run"])
+def test_forking_during_a_stateful_prediction(name, monkeypatch):
+    """The other thread is working out the model's plan, or holds its state."""
+    model = Sequential([LSTM(1, 2, stateful=True)], backend="numpy")
+    x, original = np.ones((1, 3, 1)), getattr(Plan, name)
+    expected = pickle.loads(pickle.dumps(model)).predict(x)
+    inside, forked = threading.Event(), threading.Event()
+
+    def paused(*arguments):
+        if not inside.is_set():
+            inside.set()
+            forked.wait()
+        return original(*arguments)
+
+    monkeypatch.setattr(Plan, name, paused)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(model.predict, x)
+        try:
+            assert inside.wait(60)
+            np.testing.assert_array_equal(in_fork(lambda: model.predict(x)), expected)
+        finally:
+            forked.set()
 
 
 @pytest.mark.parametrize("count", [0, -1, 1.5, None])

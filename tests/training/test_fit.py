@@ -5,10 +5,10 @@ import pickle
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import reference_engine
 from reference_engine import (
@@ -25,12 +25,12 @@ from reference_engine import (
     InputError,
     Masking,
     MeanSquaredError,
+    Model,
     Sequential,
     SimpleRNN,
     TrainingError,
     ops,
 )
-from reference_engine.training.tuning import one_blas_thread
 from tests.corpus import SHARED, needs_shared
 from tests.training.helpers import CELLS, MASK, cell, noise
 
@@ -151,6 +151,35 @@ def test_names_the_layers_that_it_cannot_train_and_trains_around_them():
     assert np.flatnonzero(weights(model) != before).max() == model.layers[0].param_count - 1
 
 
+def with_frozen_base():
+    model = Sequential()
+    for name in ("base/a", "base/b", "neck", "head"):
+        model.add(Dense(1, 1, random_state=0), name)
+    graph = model.graph
+    layers = (*graph.layers, graph.layers[0]._replace(name="base"))
+    graph = replace(graph, layers=layers, metadata={"frozen_layers": ["base"]})
+    return Model(graph).compile(Adam(), MeanSquaredError())
+
+
+@pytest.mark.parametrize(
+    ("options", "trained"),
+    [
+        ({}, {"neck", "head"}),
+        ({"frozen": []}, {"neck", "head"}),
+        ({"frozen": ["neck"]}, {"head"}),
+        ({"unfrozen": "base/b"}, {"base/b", "neck", "head"}),
+        ({"unfrozen": ["base"], "frozen": ["base/b", "neck"]}, {"base/a", "head"}),
+    ],
+)
+def test_layers_that_were_saved_frozen_stay_so_until_named(options, trained):
+    model = with_frozen_base()
+    before = {name: op.weights["kernel"].item() for name, op in model.graph.ops.items()}
+    assert set(model.gradients(Y, Y + 1, **options)) == trained
+    model.fit(Y, Y + 1, **options)
+    after = {name: op.weights["kernel"].item() for name, op in model.graph.ops.items()}
+    assert {name for name in after if after[name] != before[name]} == trained
+
+
 def test_names_an_op_that_blocks_the_gradient():
     model = Sequential([LSTM(1, 2), ops.Reduce("prod", (1,), keepdims=True)])
     with pytest.raises(TrainingError, match="cannot pass through layer 'reduce'"):
@@ -173,6 +202,8 @@ def classifier():
         (lambda: summer().fit(X[:0], Y[:0]), InputError, "empty"),
         (lambda: summer().fit(X, Y, batch_size=0), InputError, "batch_size"),
         (lambda: summer().fit(X, Y, frozen=["lsmt"]), TrainingError, "cannot freeze"),
+        (lambda: summer().fit(X, Y, unfrozen=["lsmt"]), TrainingError, "cannot unfreeze"),
+        (lambda: with_frozen_base().fit(Y, Y, frozen=["neck", "head"]), TrainingError, "unfrozen="),
         (lambda: classifier().fit(X, [0, 1, 2, 3]), InputError, "0 to 2, unlike 3"),
         (lambda: classifier().fit(X, [0, 1, -1, 0]), InputError, "unlike -1"),
         (lambda: classifier().fit(X, np.full((4, 3), 2)), InputError, "between 0 and 1"),
@@ -201,19 +232,6 @@ Sequential([GRU(1, 1)]).compile(Adam(), MeanSquaredError()).fit([[[1.0]]], [[1.0
 assert not {"numba", "rich"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_overlapping_fits_leave_the_hosts_blas_threads_as_they_were():
-    def counts():
-        return [pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"]
-
-    with threadpool_limits(2):
-        before, first, second = counts(), one_blas_thread(), one_blas_thread()
-        first.__enter__()
-        second.__enter__()
-        first.__exit__(None, None, None)
-        second.__exit__(None, None, None)
-        assert counts() == before
 
 
 @pytest.mark.parametrize("name", CELLS)
