@@ -13,6 +13,7 @@ import numpy as np
 from reference_engine.backends import Kernel
 from reference_engine.errors import InputError
 from reference_engine.graph import Graph, Node
+from reference_engine.quiet import quietly
 from reference_engine.shapes import Array
 
 # Runs a node in place of its kernel, given that kernel and the node's operands.
@@ -73,9 +74,8 @@ class Plan:
             for index, name in enumerate(graph.outputs)
             if name not in new or wanted.count(name) > 1
         ]
-        # Overflow and NaN pass on silently, as in TensorFlow.
         quiet = all(step.compiled for step in steps)
-        self.run = self._run if quiet else np.errstate(all="ignore")(self._run)
+        self.run = self._run if quiet else quietly(self._run)
 
     def _run(self, inputs: list[Array], hooks: Mapping[str, Hook] | None = None) -> Sequence[Array]:
         """The outputs, which the caller owns. `hooks` are keyed by a node's first output."""
@@ -102,7 +102,7 @@ class Plan:
         for index in self._borrowed:
             y, others = np.asarray(outputs[index]), inputs + outputs[:index] + outputs[index + 1 :]
             shared = not y.flags.writeable or any(np.may_share_memory(y, a) for a in others)
-            outputs[index] = np.array(y, order="C", copy=shared or None)
+            outputs[index] = y.astype(y.dtype, order="C", copy=shared)
         return outputs
 
     def _blame(self, written: slice, inputs: Sequence[Array]) -> str:

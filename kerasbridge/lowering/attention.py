@@ -5,7 +5,6 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from kerasbridge.lowering.activations import masked_softmax
 from kerasbridge.lowering.core import bias_of, project
@@ -15,6 +14,7 @@ from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import leaves
 from kerasbridge.tracing import Tensor, apply_all
 from kerasbridge.tracing.arithmetic import where
+from kerasbridge.tracing.axes import normalize_axis_tuple
 from kerasbridge.tracing.movement import lags
 from reference_engine.activations import LINEAR, SIGMOID, Activation
 from reference_engine.ops.linear import Attention

@@ -3,11 +3,11 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.tracing import Tensor, apply
+from kerasbridge.tracing.axes import normalize_axis_tuple
 from kerasbridge.tracing.tables import require_table
 from reference_engine.ops.norm import BatchNorm, LayerNorm
 

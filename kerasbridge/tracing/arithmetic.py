@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
+from kerasbridge.tracing.axes import normalize_axis_index, normalize_axis_tuple
 from kerasbridge.tracing.tensor import (
     FUNCTIONS,
     Tensor,

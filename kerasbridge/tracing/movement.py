@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from kerasbridge.tracing.arithmetic import promoted, where
+from kerasbridge.tracing.axes import normalize_axis_index, normalize_axis_tuple
 from kerasbridge.tracing.builder import Builder
 from kerasbridge.tracing.tables import counting, require_table
 from kerasbridge.tracing.tensor import (
@@ -169,8 +169,9 @@ def _split(x: Tensor, indices_or_sections: Any, axis: int = 0) -> list[Tensor]:
 
 
 @traces("unstack")
-def _unstack(x: Tensor, axis: int = 0) -> list[Tensor]:
-    return [squeeze(part, axis) for part in _split(x, int(x.shape[axis]), axis)]
+def unstack(x: Any, axis: int = 0) -> list[Any]:
+    """NumPy has its own only from 2.1 on."""
+    return [np.squeeze(part, axis) for part in np.split(x, int(x.shape[axis]), axis)]
 
 
 @traces("flip")

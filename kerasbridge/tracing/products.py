@@ -4,9 +4,9 @@ from string import ascii_letters
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
 
 from kerasbridge.tracing.arithmetic import promoted
+from kerasbridge.tracing.axes import normalize_axis_tuple
 from kerasbridge.tracing.tensor import Tensor, Traced, TraceError, apply, traces
 from reference_engine.ops.linear import Dense, Einsum
 

@@ -19,11 +19,12 @@ from reference_engine.ops import Conv, ConvLSTM
 from reference_engine.ops.recurrent import Step
 from reference_engine.ops.timeloop import State
 from reference_engine.ops.windows import Window
+from reference_engine.quiet import quietly
 from reference_engine.shapes import Array
 
 
 def conv_lstm_kernel(op: ConvLSTM) -> Callable[..., tuple[Array, ...]]:
-    @np.errstate(all="ignore")
+    @quietly
     def run(*inputs: Any) -> tuple[Array, ...]:
         weights: Any = op.weights
         if _Compiled not in weights.cache:

@@ -20,6 +20,7 @@ from reference_engine.fast.team import Team, runner, useful_threads
 from reference_engine.memo import remember
 from reference_engine.ops import Conv, Dense, Pool
 from reference_engine.ops.windows import Window
+from reference_engine.quiet import quietly
 from reference_engine.shapes import Array, TensorType
 
 Feedforward = Dense | Conv | Pool
@@ -104,7 +105,7 @@ def _finish(activation: Activation, whole_rows: bool) -> tuple[int | None, Any]:
     routine = activation_routine(activation)
     if routine and (activation.elementwise or whole_rows):
         return routine, None
-    afterwards = compiled_activation(activation) or np.errstate(all="ignore")(activation.function)
+    afterwards = compiled_activation(activation) or quietly(activation.function)
     return activation_routine(LINEAR), afterwards
 
 

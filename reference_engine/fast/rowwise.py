@@ -13,6 +13,7 @@ from reference_engine.fast.native import FLOAT, Floats, Int, call
 from reference_engine.fast.target import LANES
 from reference_engine.fast.vector import ACTIVATIONS
 from reference_engine.ops import Attention, BatchNorm
+from reference_engine.quiet import quietly
 from reference_engine.shapes import Array
 
 
@@ -90,7 +91,7 @@ def compiled_activation(activation: Activation) -> Callable[[Array], Array] | No
 def attention_kernel(op: Attention) -> Callable[..., tuple[Array, ...]]:
     compiled: Any = compiled_activation(Activation("softmax"))
 
-    @np.errstate(all="ignore")
+    @quietly
     def run(query: Array, key: Array, value: Array, mask: Any = None) -> tuple[Array, ...]:
         y, weights = op.run(query, key, value, mask, softmax=compiled)
         return ascontiguousarray(y, FLOAT), weights
@@ -101,7 +102,7 @@ def attention_kernel(op: Attention) -> Callable[..., tuple[Array, ...]]:
 def batch_norm_kernel(op: BatchNorm) -> Callable[[Array], tuple[Array]]:
     affine = _sweeper(compiler.routine(_affine))
 
-    @np.errstate(all="ignore")
+    @quietly
     def run(x: Array) -> tuple[Array]:
         if (op.axes, op.shape) != ((x.ndim - 1,), x.shape[-1:]):
             return (np.asarray(op.run(x)[0], order="C"),)

@@ -73,8 +73,8 @@ class Op:
             array = np.asarray(arrays[name])
             if array.shape != shape:
                 raise WeightError(f"{self.kind} needs {name} of shape {shape}, not {array.shape}")
-            copy = None if share and not array.flags.writeable else True
-            adopted[name] = np.array(array, self.weight_dtype(), order="C", copy=copy)
+            copy = array.flags.writeable or not share
+            adopted[name] = array.astype(self.weight_dtype(), order="C", copy=copy)
         object.__setattr__(self, "weights", Weights(adopted))
 
     def check(self) -> None:

@@ -39,12 +39,14 @@ x + np.arange(x.shape[2])
 np.diff(x, axis=1)
 np.roll(x, 1, axis=-1)
 np.logaddexp(x, 0) + np.hypot(x, 1)
-np.tril(x @ x.mT) + np.triu(x @ x.mT, 2)
+np.tril(x @ x.swapaxes(1, 2)) + np.triu(x @ x.swapaxes(1, 2), 2)
 np.average(x, 1, weights=np.abs(x)) + np.average(x, 1) + np.sum(x > 0, 1, dtype="float32")
-np.average(x.mT, 1, weights=np.abs(w[:, 0]))
+np.average(x.swapaxes(1, 2), 1, weights=np.abs(w[:, 0]))
 np.append(np.tile(w.T[None], (x.shape[0], 1, 1)), x, axis=1)
 np.broadcast_to(w[:, 0], x.shape) * x
 """
+if hasattr(np, "unstack"):  # NumPy 2.1
+    FUNCTIONS += "np.unstack(x.mT, axis=1)[2]"
 CUSTOM = layer("Custom", "mine", (3, 2), (2,), factor=3)
 
 

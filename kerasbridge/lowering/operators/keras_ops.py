@@ -11,7 +11,7 @@ from kerasbridge.lowering.normalization import unit_length
 from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
 from kerasbridge.lowering.preprocessing import one_hot
-from kerasbridge.tracing.movement import take
+from kerasbridge.tracing.movement import take, unstack
 
 
 def _key(key: Any) -> Any:
@@ -134,7 +134,7 @@ OPERATIONS: dict[str, Function] = {
     "Append": lambda x1, x2, axis: common.concatenate([x1, x2], axis),
     "Hstack": lambda xs: np.hstack(xs),
     "Stack": common.stack,
-    "Unstack": lambda x, num=None, axis=0: list(np.unstack(x, axis=axis)),
+    "Unstack": lambda x, num=None, axis=0: list(unstack(x, axis=axis)),
     "Split": lambda x, indices_or_sections, axis=0: np.split(x, indices_or_sections, axis),
     "Tile": lambda x, repeats: np.tile(x, repeats),
     "Repeat": lambda x, repeats, axis=None: np.repeat(x, repeats, axis),

@@ -12,7 +12,7 @@ from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes, value
 from kerasbridge.lowering.preprocessing import one_hot
 from kerasbridge.spec import ShapeOf
-from kerasbridge.tracing.movement import take
+from kerasbridge.tracing.movement import take, unstack
 
 
 def _key(spec: Any) -> Any:
@@ -197,7 +197,7 @@ FUNCTIONS: dict[str, Function] = {
     "concat": common.concatenate,
     "stack": common.stack,
     "unstack": lambda x, num=None, axis=0: list(
-        x if isinstance(x, ShapeOf) else np.unstack(x, axis=axis)
+        x if isinstance(x, ShapeOf) else unstack(x, axis=axis)
     ),
     "split": lambda x, num_or_size_splits, axis=0, num=None: common.split(
         x, num_or_size_splits, axis

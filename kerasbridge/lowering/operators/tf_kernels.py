@@ -13,6 +13,7 @@ from kerasbridge.lowering.operators import common
 from kerasbridge.lowering.operators.common import ELEMENTWISE, REDUCTIONS, Function, axes
 from kerasbridge.lowering.operators.tf_functions import FUNCTIONS
 from kerasbridge.spec import ShapeOf
+from kerasbridge.tracing.movement import unstack
 
 _TYPE_ATTRIBUTES = {"SrcT", "Index", "N", "Truncate", "out_type", "output_type", "num_split", "num"}
 _TYPE_ATTRIBUTES |= {
@@ -133,7 +134,7 @@ KERNELS: dict[str, Function] = {
     "Squeeze": lambda x, squeeze_dims=(): np.squeeze(x, axes(squeeze_dims) or None),
     "ConcatV2": lambda *operands: common.concatenate(operands[:-1], operands[-1]),
     "Pack": lambda *values, axis=0: common.stack(values, axis),
-    "Unpack": lambda x, axis=0: list(x if isinstance(x, ShapeOf) else np.unstack(x, axis=axis)),
+    "Unpack": lambda x, axis=0: list(x if isinstance(x, ShapeOf) else unstack(x, axis=axis)),
     "Split": lambda axis, x, num_split: common.split(x, num_split, axis),
     "SplitV": common.split,
     "PadV2": lambda x, paddings, fill: common.pad(x, paddings, "constant", fill),

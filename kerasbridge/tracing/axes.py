@@ -1,0 +1,11 @@
+"""NumPy's checks of axis numbers, which NumPy 2 moved."""
+
+try:
+    from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+except ImportError:
+    from numpy.core.numeric import (  # type: ignore[no-redef]
+        normalize_axis_index,
+        normalize_axis_tuple,
+    )
+
+__all__ = ["normalize_axis_index", "normalize_axis_tuple"]
