@@ -1,6 +1,8 @@
 """The functions that `import kerasbridge` offers."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from kerasbridge.containers import is_fused
@@ -10,6 +12,7 @@ from kerasbridge.lowering.custom import CustomLayers
 from kerasbridge.sources import Source
 from kerasbridge.strict import require_strict
 from reference_engine import Model
+from reference_engine.given import File, on_disk, path_of
 from reference_engine.model import Backend
 from reference_engine.ops.base import Precision
 
@@ -25,9 +28,22 @@ def source_of(
     return Source(Path(path), Path(weights) if weights else None, custom_layers, keras_version)
 
 
+@contextmanager
+def _opened(
+    model: File, weights: File | None, custom_layers: CustomLayers | None, keras_version: str | None
+) -> Iterator[tuple[Source, list[Path]]]:
+    """The source, and the files that an output must spare."""
+    # Empty bytes are a download that failed, and must not pass for no weights.
+    separate = nullcontext() if weights is None or weights == "" else on_disk(weights, "<weights>")
+    with on_disk(model, "<model>") as path, separate as weights_path:
+        source = Source(path, weights_path, custom_layers, keras_version)
+        named = [found for file in (model, weights) if file and (found := path_of(file))]
+        yield source, [*named, *source.files]
+
+
 def load(
-    path: PathLike,
-    weights: PathLike | None = None,
+    path: File,
+    weights: File | None = None,
     custom_layers: CustomLayers | None = None,
     *,
     keras_version: str | None = None,
@@ -36,24 +52,25 @@ def load(
 ) -> Model:
     """Open a Keras model of any generation, or a fused file.
 
+    The model and `weights` are paths, bytes or file objects.
     `custom_layers` maps the name or class of a Lambda or custom layer to a NumPy function.
     `keras_version` is for a file that records none. `dtype` defaults to the model's own.
     """
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
-    source = source_of(path, weights, custom_layers, keras_version)
-    model = Model(source.graph(dtype), backend, dtype)
-    if not is_fused(source.path):
-        model.origins = tuple(file.resolve() for file in source.files)
+    with _opened(path, weights, custom_layers, keras_version) as (source, files):
+        model = Model(source.graph(dtype), backend, dtype)
+        if not is_fused(source.path):
+            model.origins = tuple(file.resolve() for file in files)
     return model
 
 
 def convert(
-    source: PathLike | Model,
+    source: File | Model,
     destination: PathLike | None = None,
     to: str | None = None,
     *,
-    weights: PathLike | None = None,
+    weights: File | None = None,
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
     strict: bool = False,
@@ -66,22 +83,20 @@ def convert(
     """
     path = None if destination is None else Path(destination)
     to = choose_format(to, path)
-    if isinstance(source, Model):
-        if path is None:
+    if path is None:
+        if not isinstance(source, str | os.PathLike):
             raise ConversionError("A model in memory needs a destination.")
-        if weights or custom_layers or keras_version:
+        path = beside(Path(source), FORMATS[to].ending)
+    if isinstance(source, Model):
+        if weights is not None or custom_layers or keras_version:
             raise ConversionError(
                 "A model in memory is already read.\n"
                 "Pass weights, custom_layers and keras_version to kerasbridge.load."
             )
         graph, inputs = source.graph, list(source.origins)
     else:
-        opened = source_of(source, weights, custom_layers, keras_version)
-        graph, inputs, path = (
-            opened.graph(),
-            opened.files,
-            path or beside(opened.path, FORMATS[to].ending),
-        )
+        with _opened(source, weights, custom_layers, keras_version) as (opened, inputs):
+            graph = opened.graph()
     if strict:
         require_strict(graph)
     export(graph, path, to, inputs, expose_state)

@@ -13,6 +13,7 @@ from reference_engine.errors import FileError, InputError
 from reference_engine.feeds import Feeds, cast_inputs
 from reference_engine.file import read_graph, write_graph
 from reference_engine.forks import ProcessLock, cached_property
+from reference_engine.given import File, on_disk
 from reference_engine.graph import Graph, Node
 from reference_engine.ops import Recurrent
 from reference_engine.ops.base import Precision
@@ -204,8 +205,10 @@ class Model(Trainable):
         return {node.outputs[0]: carry for node in self._stateful_nodes}
 
 
-def load(
-    path: str | os.PathLike[str], backend: Backend = "auto", dtype: Precision | None = None
-) -> Model:
-    """Open a fused file. It computes in the precision that it was saved in, or in `dtype`."""
-    return Model(read_graph(Path(path)), backend, dtype)
+def load(path: File, backend: Backend = "auto", dtype: Precision | None = None) -> Model:
+    """Open a fused file, given as a path, as bytes or as a file object.
+
+    It computes in the precision that it was saved in, or in `dtype`.
+    """
+    with on_disk(path, "<model>") as file:
+        return Model(read_graph(file), backend, dtype)

@@ -37,7 +37,7 @@ class Sequential(Model):
         self._grow([(layer, None) for layer in layers])
 
     @cached_property
-    def graph(self) -> Graph:  # type: ignore[override]
+    def graph(self) -> Graph:
         """Stands in until the first layer arrives."""
         raise ConfigError("this Sequential has no layers yet; add one first")
 

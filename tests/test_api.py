@@ -1,5 +1,6 @@
 """`load`, `save` and `convert`, from the places and on the paths that people call them."""
 
+import io
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ import kerasbridge
 import reference_engine
 from kerasbridge import ConversionError
 from reference_engine import FileError
+from tests.cases import assert_matches
 from tests.corpus import FIXTURES
 from tests.keras_files import architecture, dense, write_model
 
@@ -46,6 +48,43 @@ def test_load_from_threads():
     with ThreadPoolExecutor() as pool:
         kinds = [model.graph.layers[0].kind for model in pool.map(kerasbridge.load, paths)]
     assert kinds == ["LSTM", "GRU"]
+
+
+@pytest.mark.parametrize("wrap", [bytes, memoryview, io.BytesIO])
+@pytest.mark.parametrize("name", ["forecaster.h5", "gru_forecaster.keras"])
+def test_bytes_and_file_objects(name, wrap, tmp_path):
+    data, golden = (FIXTURES / name).read_bytes(), np.load((FIXTURES / name).with_suffix(".npz"))
+    fused = kerasbridge.convert(wrap(data), tmp_path / "m.safetensors").read_bytes()
+    for load in (kerasbridge.load, reference_engine.load):
+        assert_matches(
+            load(wrap(fused), backend="numpy").predict(golden["input_0"]), [golden["output_0"]]
+        )
+
+
+def test_an_architecture_and_its_weights_as_open_files(tmp_path):
+    stored = dense("d", 2, 3)
+    text, path = json.dumps(architecture([2], [stored])), write_model(tmp_path / "w", [2], stored)
+    with path.open("rb") as weights:
+        model = kerasbridge.load(io.StringIO(text), weights)
+        assert not weights.closed
+    np.testing.assert_array_equal(model.graph.ops["d"].weights["kernel"], stored.weights[0])
+    with pytest.raises(FileError, match="converted from"):
+        model.save(path)
+
+
+@pytest.mark.parametrize(
+    ("model", "weights", "words"),
+    [
+        (b"model = print('never run')", None, "^<model> is not a Keras model"),
+        (FIXTURES / "forecaster.h5", b"", "^<weights> is empty"),
+        (b'{"weight_map": {"/vars": "README.md"}}', None, "^<model> lacks 'README.md'"),
+    ],
+)
+def test_bytes_that_are_no_model(model, weights, words):
+    with pytest.raises(ConversionError, match=words):
+        kerasbridge.load(model, weights)
+    with pytest.raises(ConversionError, match="needs a destination"):
+        kerasbridge.convert(b"")
 
 
 def test_a_python_that_prints_as_it_starts_shifts_no_weights(tmp_path, monkeypatch):

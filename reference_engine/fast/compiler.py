@@ -61,7 +61,7 @@ def routine(write: Callable[..., None], *settings: Any) -> int:
             named = _renamed(entry, name)
             pointer = types.CPointer(record_type(_argument_class(write)))
             compiled = CFunc(named, ((pointer,), types.void), {}, dict(OPTIONS))
-            compiled._cache = cache_for(named)
+            compiled._cache = cache_for(named)  # type: ignore[attr-defined]
             compiled.compile()
             _ROUTINES[name] = compiled
     return _ROUTINES[name].address
