@@ -1,5 +1,6 @@
 """Parity with Keras as one line of a test."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,8 @@ def assert_parity(
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
     inputs: Any = None,
+    window: int | None = None,
+    expect: Any = None,
     python: PathLike | None = None,
     record: PathLike | None = None,
     replay: PathLike | None = None,
@@ -27,14 +30,17 @@ def assert_parity(
 ) -> Result:
     """Fail, with the table of layers as the message, unless the conversion matches Keras.
 
-    "Not verified" fails too. `inputs` is what `predict` takes; the other arguments are those of
-    `kerasbridge verify`.
+    "Not verified" fails too. `inputs` is what `predict` takes and `expect` what it should return,
+    or either names a file. The other arguments are those of `kerasbridge verify`.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     result = verify(
         source_of(model, weights, custom_layers, keras_version),
         converted if isinstance(converted, Model) else _path(converted),
-        inputs=inputs,
+        input_files=[Path(inputs)] if _is_path(inputs) else [],
+        inputs=None if _is_path(inputs) else inputs,
+        window=window,
+        expect=Path(expect) if _is_path(expect) else expect,
         python=_path(python),
         record=_path(record),
         replay=_path(replay),
@@ -43,6 +49,10 @@ def assert_parity(
     if result.exit_status:
         raise AssertionError(f"{result.verdict}\n{as_text(result)}")
     return result
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str | os.PathLike)
 
 
 def _path(path: PathLike | None) -> Path | None:

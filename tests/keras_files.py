@@ -33,17 +33,17 @@ def recurrent(kind, name, width, units, **config):
     return layer(kind, name, (width, columns), (units, columns), bias, **config)
 
 
-def architecture(shape, layers, dtype="float32"):
-    source = {"name": "x", "batch_input_shape": [None, *shape], "dtype": dtype}
+def architecture(shape, layers, dtype="float32", batch=None):
+    source = {"name": "x", "batch_input_shape": [batch, *shape], "dtype": dtype}
     entries = [{"class_name": "InputLayer", "config": source}]
     entries += [{"class_name": stored.kind, "config": stored.config} for stored in layers]
     return {"class_name": "Sequential", "config": {"name": "model", "layers": entries}}
 
 
-def write_model(path, shape, *layers, version="2.15.0", dtype="float32"):
+def write_model(path, shape, *layers, version="2.15.0", dtype="float32", batch=None):
     """A Sequential whose input has `shape` after the batch axis."""
     with h5py.File(path, "w", libver="latest") as file:
-        file.attrs["model_config"] = json.dumps(architecture(shape, layers, dtype))
+        file.attrs["model_config"] = json.dumps(architecture(shape, layers, dtype, batch))
         file.attrs.update({"keras_version": version} if version else {})
         root = file.create_group("model_weights")
         root.attrs["layer_names"] = [stored.config["name"] for stored in layers]

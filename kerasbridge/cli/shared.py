@@ -16,6 +16,7 @@ from reference_engine.text import printable
 
 PATH = click.Path(path_type=Path, readable=False)  # the readers give better messages
 Progress = Callable[[int, int], None]
+REFUSALS = (ConversionError, EngineError, OSError, MemoryError)
 
 
 class SeveralInputs(click.Command):
@@ -54,12 +55,15 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
             command(Source(model, weights, custom, keras_version, fork=True), **rest)
         except BrokenPipeError:
             raise  # no refusal: `orderly_exit` ends quietly
-        except (ConversionError, EngineError, OSError, MemoryError) as error:
-            text = "There is not enough memory." if isinstance(error, MemoryError) else str(error)
-            click.echo("\n".join(map(printable, text.split("\n"))), err=True)
+        except REFUSALS as error:
+            click.echo("\n".join(map(printable, reason(error).split("\n"))), err=True)
             sys.exit(2)
 
     return wrapped
+
+
+def reason(refusal: Exception) -> str:
+    return "There is not enough memory." if isinstance(refusal, MemoryError) else str(refusal)
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """How far arrays are from Keras' own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +9,14 @@ import numpy as np
 from reference_engine.shapes import Array
 
 Series = Sequence[Sequence[Array]]  # by batch, then by output
+Scales = Mapping[int, Array]  # by axis: the least scale of each column, or 0 if none is known
 
 
 class Error(NamedTuple):
     absolute: float
-    relative: float  # to the output's largest magnitude in any batch
+    relative: float  # to the largest magnitude in any batch, or to the scale of a smaller column
     cause: str = ""  # of an infinite error
+    place: str = ""  # that column
 
     @property
     def bound(self) -> float | None:
@@ -47,20 +49,42 @@ def _sizes(x: Array) -> Array:
     return sizes if sizes.max(initial=0) < np.inf else sizes[np.isfinite(sizes)]
 
 
-def measure(ours: Series, theirs: Series) -> Error:
-    """The error of the worst output."""
+def along(sizes: Array, axis: int) -> Array:
+    """The largest in each column, that is, at each position of the axis."""
+    return sizes.max(tuple(other for other in range(sizes.ndim) if other != axis), initial=0)
+
+
+def measure(ours: Series, theirs: Series, scales: Sequence[Scales] = ()) -> Error:
+    """The error of the worst output and, given the outputs' `scales`, of its worst column."""
     worst = Error(0.0, 0.0)
-    for mine, expected in zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True):
+    by_output = zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True)
+    for index, (mine, expected) in enumerate(by_output):
         pairs = list(zip(mine, expected, strict=True))
         for a, b in pairs:
             if a.shape != b.shape:
-                return Error(math.inf, math.inf, f"its shape is {a.shape}, and Keras' {b.shape}")
-        gap = max(float(distance(a, b).max(initial=0)) for a, b in pairs)
+                return Error(math.inf, math.inf, f"its shape is {a.shape}, and should be {b.shape}")
+        gaps = [distance(a, b) for a, b in pairs]
+        gap = max(float(x.max(initial=0)) for x in gaps)
         if gap == math.inf:
             return Error(gap, gap, "one side has NaN or infinity where the other has not")
-        error = Error(gap, gap / (magnitude(expected) or 1))
-        worst = max(worst, error, key=lambda e: e.relative)
+        largest = magnitude(expected) or 1
+        errors = [worst, Error(gap, gap / largest)]
+        for axis, least in scales[index].items() if scales and gap else ():
+            if all(y.shape[axis : axis + 1] == least.shape for y in expected):
+                errors.append(_worst_column(gaps, expected, axis, least, largest))
+        worst = max(errors, key=lambda e: e.relative)
     return worst
+
+
+def _worst_column(
+    gaps: Sequence[Array], expected: Sequence[Array], axis: int, least: Array, largest: float
+) -> Error:
+    gap = np.max([along(x, axis) for x in gaps], 0).astype(float)
+    own = np.max([along(np.abs(y, dtype=gaps[0].dtype), axis) for y in expected], 0)
+    relative = gap / np.where(least > 0, np.fmin(np.maximum(own, least), largest), largest)
+    at = int(relative.argmax())
+    place = f"column {at}" if axis == expected[0].ndim - 1 else f"position {at} of axis {axis}"
+    return Error(float(gap[at]), float(relative[at]), place=place if own[at] < largest / 10 else "")
 
 
 def by_step(pairs: Sequence[tuple[Array, Array]]) -> tuple[float, ...]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.verify.errors import blindness
+from kerasbridge.verify.ranges import Ranges
 from reference_engine import EngineError, Model
 from reference_engine.graph import Graph, Input
 from reference_engine.shapes import BATCH, Array, dtype_of
@@ -45,7 +46,8 @@ class _Domain(NamedTuple):
     """What an input may hold."""
 
     tokens: int | None  # the size of its vocabulary
-    padding: float
+    padding: float | None  # what it is compared with, to find the padded steps
+    is_ids: bool
     is_sequence: bool
 
 
@@ -105,11 +107,12 @@ def _domain(graph: Graph, spec: Input) -> _Domain:
             tokens.append(op.input_dim)
         elif getattr(op, "function", None) in ("not_equal", "equal"):
             paddings += [constants[name].item() for name in node.inputs if name in constants]
-        elif not op.weights:
+        elif not op.weights and getattr(op, "function", None) != "less":  # bins take any number
             reached.update(node.outputs)
     vocabulary = min(tokens) if tokens else {"float": None, "int": 8, "bool": 2}[spec.kind]
     is_sequence = len(spec.shape) > 2 or (len(spec.shape) == 2 and bool(vocabulary or paddings))
-    return _Domain(vocabulary, paddings[0] if paddings else 0, is_sequence)
+    padding = paddings[0] if paddings else 0 if tokens else None
+    return _Domain(vocabulary, padding, bool(tokens), is_sequence)
 
 
 def _calibrate(model: Model, domains: list[_Domain]) -> tuple[float, list[_Domain]]:
@@ -145,21 +148,36 @@ def _saturated_share(values: Array) -> float:
 
 
 def _draw(graph: Graph, domains: list[_Domain], recipe: _Recipe, seed: int) -> Probe:
-    random, arrays = np.random.default_rng(seed), []
-    for index, (shape, domain) in enumerate(zip(_shapes(graph, recipe), domains, strict=True)):
-        if domain.tokens:
-            x = random.integers(min(domain.tokens - 1, 1), domain.tokens, shape).astype(float)
-            x.flat[-1] = domain.tokens - 1
-        else:
-            x = recipe.scale * (
-                random.normal(size=shape) if recipe.signed else random.random(shape)
-            )
+    random, shapes, arrays = np.random.default_rng(seed), _shapes(graph, recipe), []
+    ranges = Ranges(graph, shapes)
+    expected = zip(domains, ranges.centres_and_spreads(), ranges.categories(random), strict=True)
+    for index, (domain, (centre, spread), category) in enumerate(expected):
+        x = _values(domain, centre, spread, recipe, random)
+        x = np.where(np.isnan(category), x, category)
         if recipe.padded and domain.is_sequence:
             time_major = graph.inputs[index].shape[1] == BATCH
-            rows = x.swapaxes(0, 1) if time_major else x
-            rows[_padding(len(rows), rows.shape[1], index)] = domain.padding
+            rows, neutral = (a.swapaxes(0, 1) if time_major else a for a in (x, centre))
+            padded = _padding(len(rows), rows.shape[1], index)
+            rows[padded] = neutral[padded] if domain.padding is None else domain.padding
         arrays.append(x)
     return Probe(recipe.label, _cast(graph, arrays))
+
+
+def _values(
+    domain: _Domain, centre: Array, spread: Array, recipe: _Recipe, random: np.random.Generator
+) -> Array:
+    shape = centre.shape
+    if not domain.tokens:
+        standard = random.normal(size=shape) if recipe.signed else random.random(shape)
+        return centre + spread * recipe.scale * standard
+    x = random.integers(min(domain.tokens - 1, 1), domain.tokens, shape).astype(float)
+    x.flat[-1] = domain.tokens - 1
+    if domain.is_ids:
+        return x
+    # Whole numbers that are scaled, such as pixels. The graph does not say if they are bytes.
+    low, high = np.maximum(centre - spread, 0), centre + spread
+    high = np.where(centre < 256, np.minimum(high, 256), high)
+    return np.where(high - low > domain.tokens, low + (high - low) * random.random(shape), x)
 
 
 def _padding(rows: int, steps: int, shift: int) -> Array:

@@ -1,6 +1,7 @@
 """From numbers to a status for each layer and output."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from math import inf
 
@@ -9,6 +10,7 @@ import numpy as np
 from kerasbridge.spec import leaves
 from kerasbridge.verify.errors import (
     Error,
+    Scales,
     Series,
     blindness,
     by_step,
@@ -17,35 +19,45 @@ from kerasbridge.verify.errors import (
     measure,
     responds,
 )
-from kerasbridge.verify.record import Record
-from kerasbridge.verify.result import Row, Status
+from kerasbridge.verify.record import Batch
+from kerasbridge.verify.result import ROUNDING_LIMIT, Row, Status
 from kerasbridge.verify.runs import EngineRun, LayerRun
+from kerasbridge.verify.scales import column_scales
+from kerasbridge.verify.supplied import supplied_layers
+from kerasbridge.verify.weights import Edit, edits
 from reference_engine import Model
 from reference_engine.activations import SIGMOID
 from reference_engine.graph import Graph
 from reference_engine.shapes import Array
 
-# Relative to an output's largest magnitude, by the precision in which Keras computes a layer.
+# Relative to the scale of a column, by the precision in which Keras computes a layer.
 LAYER_TOLERANCE, OUTPUT_TOLERANCE = 2e-5, 1e-4
 _HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 8e-2}
 # Where float32 itself is that uncertain, this multiple of its rounding passes, up to a limit.
-_ROUNDING_MARGIN, _ROUNDING_LIMIT = 10, 1e-2
+_ROUNDING_MARGIN = 10
 _SIGMOID_ERROR = 3e-8  # older TensorFlows round it like a number near 1/2, however small it is
 
 
 class Judge:
     """`original` is the model as it converts now, against which rounding is measured. `as_read` is
-    what the Keras of the record takes it to mean."""
+    what the Keras that ran the batches takes it to mean."""
 
     def __init__(
-        self, original: Graph, as_read: Graph, record: Record, tolerance: float | None
+        self,
+        original: Graph,
+        as_read: Graph,
+        batches: Sequence[Batch],
+        tolerance: float | None,
+        precisions: Collection[str] = (),  # of the model's layers, if the batches show no layers
     ) -> None:
-        self.original, self.record, self.tolerance = original, record, tolerance
-        self.single = EngineRun(Model(original, "numpy"), record)
+        self.precisions = precisions
+        self.original, self.batches, self.tolerance = original, batches, tolerance
+        self.single = EngineRun(Model(original, "numpy"), batches)
+        self.supplied = supplied_layers(original)
         self.disputed: set[tuple[str, int]] = set()
         if as_read is not original:
-            self._set_aside_known_changes(EngineRun(Model(as_read, "numpy"), record))
-            self.single = EngineRun(Model(original, "numpy"), record)
+            self._set_aside_known_changes(EngineRun(Model(as_read, "numpy"), batches))
+            self.single = EngineRun(Model(original, "numpy"), batches)
 
     def _set_aside_known_changes(self, changed: EngineRun) -> None:
         """Where this Keras is known to differ from the writer, its values prove nothing, so ours
@@ -61,42 +73,60 @@ class Judge:
 
     @cached_property
     def double(self) -> EngineRun:
-        return EngineRun(Model(self.original, "numpy", "float64"), self.record)
+        return EngineRun(Model(self.original, "numpy", "float64"), self.batches)
 
-    def layers(self, run: EngineRun, refitted: Collection[str]) -> list[Row]:
-        shared = {name for name, call in run.layers if call}
-        return [
-            self._layer(layer, f"{name} #{call + 1}" if name in shared else name, name in refitted)
-            for (name, call), layer in run.layers.items()
-        ]
+    @cached_property
+    def _column_scales(self) -> Mapping[str, Scales]:
+        return column_scales(self.original, self.batches)
+
+    def _scales(self, names: Sequence[str]) -> list[Scales]:
+        return [self._column_scales.get(name, {}) for name in names]
+
+    def layers(self, run: EngineRun, graph: Graph, refitted: Collection[str]) -> list[Row]:
+        """A row for each call in the `run` of `graph`, and one for any other edited weights."""
+        tolerance = self._tolerance(LAYER_TOLERANCE, set())  # a weight is copied in any precision
+        edited = {
+            layer: edit
+            for layer, edit in edits(graph, self.original).items()
+            if layer not in refitted and edit.error.relative > tolerance
+        }
+        shared, rows = {name for name, call in run.layers if call}, []
+        for (name, call), layer in run.layers.items():
+            label = f"{name} #{call + 1}" if name in shared else name
+            row = self._layer(layer, label, name in refitted)
+            rows.append(_with_edit(row, edited.pop(name), tolerance) if name in edited else row)
+        others = {name: Row(name, "weights", "ok", tolerance) for name in edited}
+        return rows + [_with_edit(row, edited[name], tolerance) for name, row in others.items()]
 
     def _layer(self, layer: LayerRun, name: str, approximate: bool) -> Row:
         call, tolerance = layer.call, self._tolerance(LAYER_TOLERANCE, {layer.precision})
         if not layer.expected:
             return Row(name, call.kind, "not compared", tolerance, note="Keras shows no value")
-        alone, key = measure(layer.alone, layer.expected), (call.name, call.call)
+        key = call.name, call.call
+        fresh = self.single.layers.get(key)
+        scales = self._scales(fresh.names) if fresh and len(fresh.names) == len(layer.names) else []
+        alone = measure(layer.alone, layer.expected, scales)
         status: Status = "ok"
         note = "but for values that this Keras is known to change" if key in self.disputed else ""
         if alone.relative > tolerance and approximate:
             status = "approximate"
         elif alone.relative > tolerance:
             rounding = 0.0
-            if key in self.single.layers:
-                single, double = self.single.layers[key], self.double.layers[key]
-                rounding = self._rounding(single.names, single.alone, double.alone)
+            if fresh:
+                rounding = self._rounding(fresh.names, fresh.alone, self.double.layers[key].alone)
             status, tolerance, note = self._excess(alone, tolerance, rounding)
-        elif layer.supplied:
+        elif call.name in self.supplied:
             status = "supplied, not verified"
         elif _has_weights(layer) and (blind := blindness(layer.expected)):
             status, note = self._hidden(blind)
-        chained = measure(layer.end_to_end, layer.expected)
+        chained = measure(layer.end_to_end, layer.expected, scales)
         steps = by_step(layer.sequences or _first_outputs(layer.alone, layer.expected))
         return Row(name, call.kind, status, tolerance, alone, chained, steps, note)
 
     def outputs(self, ours: Series) -> list[Row]:
-        theirs = [batch.outputs for batch in self.record.batches]
+        theirs = [batch.outputs for batch in self.batches]
         if (count := len(ours[0])) != len(theirs[0]):
-            cause = f"there are {count} of them, and Keras has {len(theirs[0])}"
+            cause = f"there are {count} of them, and should be {len(theirs[0])}"
             return [Row("outputs", "", "differs", 0, None, Error(inf, inf, cause))]
         return [self._output(index, ours, theirs) for index in range(count)]
 
@@ -105,12 +135,13 @@ class Judge:
             return [batch[index : index + 1] for batch in series]
 
         ours, theirs = pick(all_ours), pick(all_theirs)
-        precisions = {call.precision for call in self.record.batches[0].calls}
-        error, tolerance = measure(ours, theirs), self._tolerance(OUTPUT_TOLERANCE, precisions)
+        precisions = {call.precision for call in self.batches[0].calls}.union(self.precisions)
+        name = self.original.outputs[index : index + 1]
+        error = measure(ours, theirs, self._scales(name))
+        tolerance = self._tolerance(OUTPUT_TOLERANCE, precisions)
         status: Status = "ok"
         note = ""
         if error.relative > tolerance:
-            name = self.original.outputs[index : index + 1]
             rounding = self._rounding(name, pick(self.single.outputs), pick(self.double.outputs))
             status, tolerance, note = self._excess(error, tolerance, rounding)
         elif blind := blindness(theirs):
@@ -120,9 +151,9 @@ class Judge:
 
     def _hidden(self, blindness: str) -> tuple[Status, str]:
         """Trained models have dead branches, but if no output responds, the inputs are to blame."""
-        by_output = zip(*(batch.outputs for batch in self.record.batches), strict=True)
+        by_output = zip(*(batch.outputs for batch in self.batches), strict=True)
         responsive = any(map(responds, by_output))
-        return "barely tested" if responsive else "inconclusive", f"Keras' output {blindness}"
+        return "barely tested" if responsive else "inconclusive", f"the right output {blindness}"
 
     def _tolerance(self, default: float, precisions: set[str]) -> float:
         if self.tolerance is not None:
@@ -131,7 +162,7 @@ class Judge:
 
     def _rounding(self, names: Sequence[str], single: Series, double: Series) -> float:
         """The relative error that float32 by itself causes in the values so named."""
-        measured = measure(single, double).relative
+        measured = measure(single, double, self._scales(names)).relative
         makers = [node.op for node in self.original.nodes if set(node.outputs) & set(names)]
         if any(SIGMOID in op.settings().values() for op in makers):
             return max(measured, _SIGMOID_ERROR / (magnitude(leaves(single)) or 1))
@@ -143,9 +174,15 @@ class Judge:
         if self.tolerance is not None or error.cause or error.relative > explained:
             return "differs", tolerance, error.cause
         note = f"float32 rounding alone moves it by {rounding:.1e}"
-        if error.relative > _ROUNDING_LIMIT:
+        if error.relative > ROUNDING_LIMIT:
             return "inconclusive", tolerance, note
-        return "ok", min(explained, _ROUNDING_LIMIT), note
+        return "ok", min(explained, ROUNDING_LIMIT), note
+
+
+def _with_edit(row: Row, edit: Edit, tolerance: float) -> Row:
+    if row.status == "differs":
+        return replace(row, weights=edit.error)
+    return replace(row, status="differs", tolerance=tolerance, weights=edit.error, note=edit.note)
 
 
 def _first_outputs(ours: Series, theirs: Series) -> list[tuple[Array, Array]]:

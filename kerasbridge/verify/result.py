@@ -15,6 +15,7 @@ Status = Literal[
     "not compared",
     "supplied, not verified",
 ]
+ROUNDING_LIMIT = 1e-2  # a larger relative error is never put down to rounding
 
 
 class NotVerified(Exception):
@@ -33,10 +34,14 @@ class Row:
     end_to_end: Error | None = None
     by_step: tuple[float, ...] = ()  # the judged relative error, along a sequence
     note: str = ""
+    weights: Error | None = None  # against a fresh conversion's, if they differ
 
     @property
     def judged(self) -> Error | None:
-        return self.alone or self.end_to_end
+        on_inputs = self.alone or self.end_to_end
+        if self.weights and not (on_inputs and on_inputs.relative > self.tolerance):
+            return self.weights
+        return on_inputs
 
 
 @dataclass(frozen=True)
@@ -64,11 +69,14 @@ class Result:
 
     @property
     def passing_tolerance(self) -> float | None:
-        """The smallest `--tolerance`, rounded up to two digits, under which nothing differs."""
-        errors = [row.judged for row in self.rows if row.judged and row.status != "approximate"]
+        """The smallest `--tolerance`, rounded up to two digits, under which nothing differs.
+        None for a gross error, which is a fault whatever the tolerance."""
+        rows = [row for row in self.rows if row.status != "approximate"]
+        errors = [error for row in rows for error in (row.judged, row.weights) if error]
         if not self.first_difference:
             return None
-        return max(errors, key=lambda error: error.relative).bound
+        worst = max(errors, key=lambda error: error.relative)
+        return worst.bound if worst.relative <= ROUNDING_LIMIT else None
 
     @property
     def exit_status(self) -> int:

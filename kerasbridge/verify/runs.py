@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.verify.errors import distance
-from kerasbridge.verify.record import Batch, Call, Record
+from kerasbridge.verify.record import Batch, Call
 from reference_engine import Model
 from reference_engine.feeds import cast_inputs
 from reference_engine.graph import Graph, LayerCall, Node, operands
@@ -34,10 +34,6 @@ class LayerRun:
     # Ours and Keras', where a recurrent layer returns only the last of these steps.
     sequences: list[tuple[Array, Array]] = field(default_factory=list)
 
-    @property
-    def supplied(self) -> bool:
-        return any(note.endswith("supplied by the user") for note in self.call.notes)
-
     def rerun(self, nodes: Sequence[Node], batch: int) -> list[Array]:
         """What the layer would put out alone, were it made of `nodes`."""
         stateful = any(getattr(node.op, "stateful", False) for node in nodes)
@@ -45,22 +41,23 @@ class LayerRun:
         carried = dict(starts[0][1])
         for given, _ in starts:  # other nodes would also have left another state
             values = dict(given)
-            _run(nodes, values, carried)
+            run_nodes(nodes, values, carried)
         return [values[name] for name in self.names]
 
 
 class EngineRun:
-    def __init__(self, model: Model, record: Record) -> None:
+    def __init__(self, model: Model, batches: Sequence[Batch]) -> None:
         graph = model.graph
         self.layers = {(run.call.name, run.call.call): run for run in _layers(graph)}
         self.outputs: list[list[Array]] = []
         # A model of its own, so that the caller's keeps its state.
         fresh, chained, alone = Model(graph, model.backend), Carried(), Carried()
         with np.errstate(all="ignore"):
-            for batch in record.batches:
+            for batch in batches:
                 y = fresh.predict(batch.inputs, len(batch.inputs[0]))  # one batch, as Keras had
                 self.outputs.append(y if isinstance(y, list) else [y])
-                self._compare(graph, batch, fresh.trace(batch.inputs, carried=chained), alone)
+                if batch.calls:
+                    self._compare(graph, batch, fresh.trace(batch.inputs, carried=chained), alone)
 
     def _compare(
         self, graph: Graph, batch: Batch, traced: Mapping[str, Array], carried: Carried
@@ -71,7 +68,7 @@ class EngineRun:
         for layer in self.layers.values():
             read = {name for node in layer.nodes for name in node.inputs}.union(layer.call.outputs)
             start = {name: values[name] for name in read if name in values}, dict(carried)
-            _run(layer.nodes, values, carried)
+            run_nodes(layer.nodes, values, carried)
             if (theirs := unclaimed.take(layer.call, values)) is None:
                 continue
             pairs = _pairs(layer.call, theirs)
@@ -103,7 +100,7 @@ def _layers(graph: Graph) -> Iterator[LayerRun]:
             start = stop
 
 
-def _run(nodes: Sequence[Node], values: dict[str, Array], carried: Carried) -> None:
+def run_nodes(nodes: Sequence[Node], values: dict[str, Array], carried: Carried) -> None:
     for node in nodes:
         arguments = operands(node, values)
         stateful = getattr(node.op, "stateful", False)

@@ -31,18 +31,18 @@ class Runtime(NamedTuple):
     approximate: bool  # whether the export bears the mark of a refit
 
 
-def open_converted(path: Path, original: Reading) -> Model | Runtime:
+def open_converted(path: Path, original: Graph) -> Model | Runtime:
     source = Source(path)
     if containers.is_fused(path):
         return Model(source.graph(), "numpy")
     if source.is_python:
         return _torch(path)
     if (path / "model.py").is_file():
-        return _torch(_as_generated(path / "model.py", original.graph))
+        return _torch(_as_generated(path / "model.py", original))
     if (path / "model.rs").is_file():
         raise ConversionError(f"{path} is a RustyML crate, which checks itself: run `cargo run`.")
     if _is_onnx(path):
-        return _onnx(path, original.graph)
+        return _onnx(path, original)
     reading = source.read()
     settings = (reading.raw.config or {}).get("config")
     marked = isinstance(settings, dict) and settings.get("name") == APPROXIMATE_NAME

@@ -125,7 +125,8 @@ def pins(reading: Reading) -> str:
     guess = "" if reading.writer.version else " The file may need an earlier Keras than that."
     return (
         f"In a Python {python} environment, run: pip install {packages}\n"
-        f"Then name its interpreter as --python.{guess}"
+        f"Then name its interpreter as --python.{guess}\n"
+        "Or pass inputs with their known outputs, as --input and --expect."
     )
 
 

@@ -10,6 +10,13 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.lowering.custom import Weight, call_supplied
 from kerasbridge.reading import Reading
 from kerasbridge.spec import leaves
+from reference_engine.graph import Graph
+
+
+def supplied_layers(graph: Graph) -> list[str]:
+    """The layers in which a function of the user's runs, as a whole or as a part."""
+    calls = [c for c in graph.layers if any(n.endswith("supplied by the user") for n in c.notes)]
+    return list(dict.fromkeys(call.name for call in calls))
 
 
 class Supplier:

@@ -1,45 +1,55 @@
 """From the rows of a result to its verdict, and the sentences that explain it."""
 
+from collections.abc import Sequence, Sized
 from dataclasses import replace
 
 from kerasbridge.verify.result import Result, Row, Verdict
 
 
-def concluded(result: Result, supplied: int) -> Result:
-    """`supplied` counts the layer calls that ran a function of the user's, also in Keras."""
-    verdict, lines = _conclusion(result)
-    if supplied and verdict in ("verified", "approximate"):
-        lines.append(f"{supplied} supplied, not verified: both sides ran your own function.")
+def concluded(result: Result, reference: str, unconfirmed: Sequence[str]) -> Result:
+    """`reference` names what gave the right values. It ran the user's own functions for the
+    `unconfirmed` layers, as the conversion does."""
+    verdict, lines = _conclusion(result, reference, unconfirmed)
     return replace(result, verdict=verdict, message="\n".join(lines))
 
 
-def _conclusion(result: Result) -> tuple[Verdict, list[str]]:
+def _conclusion(
+    result: Result, reference: str, unconfirmed: Sequence[str]
+) -> tuple[Verdict, list[str]]:
     if first := result.first_difference:
         return "differs", _difference(result, first)
+    anew = ", in place of --replay" if result.replayed else ""
+    if unconfirmed:
+        return "not verified", [
+            f"Nothing differs, but both sides ran your own function in layer {unconfirmed[0]!r}"
+            f"{_more(unconfirmed)}, so a mistake in it would not show.",
+            "Save some inputs and the original model's outputs for them where its code still runs, "
+            f"and pass those as --input and --expect{anew}.",
+        ]
     if doubtful := next((row for row in result.rows if row.status == "inconclusive"), None):
         return "not verified", [
             f"These inputs cannot show a fault in {_called(doubtful)}: {doubtful.note}.",
-            "Pass inputs like those that the model was trained on as --input.",
+            f"Pass inputs like those that the model was trained on as --input{anew}.",
         ]
     worst = max(row.end_to_end.relative for row in result.outputs if row.end_to_end)
     if result.approximate:
-        return "approximate", [f"The outputs of this refit are within {worst:.1e} of Keras'."]
+        return "approximate", [f"The outputs of this refit are within {worst:.1e} of {reference}."]
     subject = "Every output matches"
     if result.layers:
         matching = sum(row.status in ("ok", "barely tested") for row in result.layers)
         subject = f"{matching} of {len(result.layers)} layers and every output match"
-    lines = [f"{subject} Keras; outputs are within {worst:.1e}."]
+    lines = [f"{subject} {reference}; outputs are within {worst:.1e}."]
     if weak := [row for row in result.rows if row.status == "barely tested"]:
-        more = f", and {len(weak) - 1} more" if weak[1:] else ""
-        lines.append(f"Barely tested on these inputs: {_called(weak[0])}{more}.")
+        lines.append(f"Barely tested on these inputs: {_called(weak[0])}{_more(weak)}.")
     return "verified", lines
 
 
 def _difference(result: Result, first: Row) -> list[str]:
     assert first.judged
-    absolute, relative, cause = first.judged
+    absolute, relative, cause, place = first.judged
     figures = f"{absolute:.2e} absolute, {relative:.2e} relative (tolerance {first.tolerance:.2g})"
-    lines = [f"The first difference is in {_called(first)}: {cause or figures}."]
+    where = f"{_called(first)}, {place}" if place else _called(first)
+    lines = [f"The first difference is in {where}: {cause or figures}."]
     if result.diagnosis:
         lines.append(f"Diagnosis: {result.diagnosis}.")
     if tolerance := result.passing_tolerance:
@@ -50,6 +60,10 @@ def _difference(result: Result, first: Row) -> list[str]:
             "its training inputs (--input), with the error that you accept (--tolerance)."
         )
     return lines
+
+
+def _more(items: Sized) -> str:
+    return f" and {len(items) - 1} more" if len(items) > 1 else ""
 
 
 def _called(row: Row) -> str:

@@ -48,8 +48,8 @@ def transposed(op):
     return with_weights(op, recurrent_kernel=np.hstack([block.T for block in blocks]))
 
 
-def scaled(op):
-    return with_weights(op, recurrent_kernel=op.weights["recurrent_kernel"] * 1.01)
+def scaled(op, factor=1.01):
+    return with_weights(op, recurrent_kernel=op.weights["recurrent_kernel"] * factor)
 
 
 def nan(op):
@@ -87,3 +87,10 @@ MISTAKES = {
     "recurrent_kernel is scaled by 1.01": in_op(scaled),
     "kernel holds NaN": in_op(nan),
 }
+
+
+def edited_weight(graph, name, role, edit):
+    """A copy of the graph after `edit` has changed one weight in place."""
+    weight = graph.ops[name].weights[role].copy()
+    edit(weight)
+    return graph.with_ops({name: with_weights(graph.ops[name], **{role: weight})})

@@ -6,6 +6,9 @@ import numpy as np
 
 from kerasbridge.sources import Source
 from kerasbridge.verify import verify
+from kerasbridge.verify.inputs import generate
+from kerasbridge.verify.record import Batch, Call, Oracle, Record
+from reference_engine import Model
 from tests.corpus import FIXTURES
 
 KERAS1, KERAS3 = FIXTURES / "records" / "keras1.h5", FIXTURES / "records" / "keras3.keras"
@@ -37,3 +40,18 @@ def outputs_of(layer, header, arrays):
     """The arrays that a layer put out, to be changed in place."""
     calls = [c for batch in header["batches"] for c in batch["calls"] if c["name"] == layer]
     return [arrays[y["__array__"]] for call in calls for y in call["outputs"]]
+
+
+def made_up(model, path, truth=None, inputs=None):
+    """A record in which Keras computes what the graph `truth` does, by default the model's own."""
+    truth = truth or model.graph()
+    batches = []
+    for label, arrays in [("rows", inputs)] if inputs else generate(truth):
+        values = Model(truth, "numpy").trace(arrays)
+        calls = [
+            Call(call.name, call.kind, "float32", [values.get(y) for y in call.outputs])
+            for call in truth.layers
+        ]
+        batches.append(Batch(label, arrays, [values[y] for y in truth.outputs], calls))
+    Record(Oracle("tf_keras", "2.15.0", "tensorflow", "2.15.0", "3.11"), batches).save(path, model)
+    return path

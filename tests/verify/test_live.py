@@ -70,4 +70,4 @@ def test_a_supplied_layer_starts_its_mask_in_keras_too(tmp_path):
     layers = layer("Tokens", "tokens", (8, 3)), recurrent("GRU", "gru", 3, 2, reset_after=False)
     path = write_model(tmp_path / "m.h5", (None,), *layers)
     result = verify(source(path, custom={"Tokens": embed}))
-    assert result.verdict == "verified", result.message
+    assert [row.status for row in result.rows] == ["supplied, not verified", "ok", "ok"]

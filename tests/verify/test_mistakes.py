@@ -11,7 +11,7 @@ from kerasbridge.verify.reports import as_text
 from kerasbridge.verify.runs import EngineRun
 from reference_engine import Model
 from reference_engine.file import write_graph
-from tests.verify.mistakes import MISTAKES
+from tests.verify.mistakes import MISTAKES, in_op, scaled
 from tests.verify.records import KERAS1, KERAS3, edited, outputs_of, record_of, replay, source
 
 # The layer that holds each op, and the mistakes that cannot be made in it.
@@ -62,7 +62,7 @@ def test_an_unedited_file_passes(graphs, check, model):
 )
 def test_a_mistake_is_named_without_a_right_conversion_to_compare(graphs, mistake):
     record = Record.load(record_of(KERAS1), source(KERAS1))
-    run = EngineRun(Model(MISTAKES[mistake](graphs[KERAS1], "gru"), "numpy"), record)
+    run = EngineRun(Model(MISTAKES[mistake](graphs[KERAS1], "gru"), "numpy"), record.batches)
     assert mistake in diagnose(run.layers["gru", 0], None, 2e-5)
 
 
@@ -73,10 +73,17 @@ def test_a_later_layer_inherits_the_error_but_not_the_blame(graphs, check):
 
 
 def test_the_tolerance_that_is_offered_passes_and_is_tight(graphs, check):
-    faulty = MISTAKES["recurrent_kernel is scaled by 1.01"](graphs[KERAS3], "lstm")
+    faulty = in_op(lambda op: scaled(op, 1.001))(graphs[KERAS3], "lstm")
     offered = check(KERAS3, faulty).passing_tolerance
     assert check(KERAS3, faulty, tolerance=offered).verdict == "verified"
     assert check(KERAS3, faulty, tolerance=offered * 0.9).verdict == "differs"
+
+
+@pytest.mark.parametrize("mistake", ["gate order", "lost bias"])
+def test_no_tolerance_is_offered_for_a_gross_error(graphs, check, mistake):
+    result = check(KERAS3, MISTAKES[mistake](graphs[KERAS3], "lstm"))
+    assert (result.verdict, result.passing_tolerance) == ("differs", None)
+    assert "--tolerance" not in as_text(result)
 
 
 def test_a_nan_on_either_side_passes_under_no_tolerance(graphs, check, tmp_path):

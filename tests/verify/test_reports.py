@@ -1,17 +1,22 @@
 import json
+import re
+import shutil
+import sys
 from dataclasses import replace
 from html.parser import HTMLParser
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
 
+import kerasbridge
 from kerasbridge.cli import main
 from kerasbridge.verify import reports
 from reference_engine import Model
 from reference_engine.file import write_graph
 from tests.verify.mistakes import MISTAKES
-from tests.verify.records import KERAS1, record_of, replay, source
+from tests.verify.records import KERAS1, KERAS3, record_of, replay, source
 
 HOSTILE = '"><script>alert(1)</script>]]>&\x1b[2J\x00\ud800\nVERIFIED'
 
@@ -101,3 +106,59 @@ def test_wrong_usage_is_refused(arguments, complaint):
     done = run(KERAS1, *arguments)
     assert done.exit_code == 2
     assert complaint in done.stderr
+
+
+def crash(*arguments, **options):
+    raise RuntimeError("a bug")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "complaint"),
+    [
+        ([KERAS1, "--replay", record_of(KERAS3)], "recorded for another model"),
+        (["absent.h5"], "absent.h5"),
+        ([KERAS1, "--custom", "absent.py"], "absent.py"),
+        ([KERAS1, "--expect", "y.npy"], "--input"),
+        ([KERAS1, "--record", "r.xml"], "a file of their own"),
+        ([KERAS1, "--tolerance", "lax"], "lax"),
+        ([KERAS1, "--tolerant"], "--tolerant"),
+        ([], "MODEL"),
+        ([KERAS3], "a bug"),
+    ],
+)
+def test_an_error_replaces_the_earlier_reports(tmp_path, monkeypatch, arguments, complaint):
+    monkeypatch.chdir(tmp_path)
+    outlets = "--json", "--junit", "r.xml", "--report", "r.html"
+    assert run(KERAS1, "--replay", record_of(KERAS1), *outlets).exit_code == 0
+    monkeypatch.setattr("kerasbridge.verify.verification.run_keras", crash)
+    done = run(*arguments, *outlets)
+    data = json.loads(done.stdout)
+    assert (done.exit_code, data["verdict"]) == (2, "not verified")
+    assert complaint in data["message"] and complaint in done.stderr
+    (error,) = ElementTree.parse("r.xml").findall(".//testcase/*")
+    assert error.tag == "error" and complaint in error.get("message")
+    page = Page((tmp_path / "r.html").read_text("utf-8"))
+    assert "Not verified" in page.text and complaint in page.text
+
+
+def test_no_green_report_is_left_by_a_run_that_is_killed(tmp_path, monkeypatch):
+    junit = tmp_path / "r.xml"
+    assert run(KERAS1, "--replay", record_of(KERAS1), "--junit", junit).exit_code == 0
+    monkeypatch.setattr("kerasbridge.verify.verification.run_keras", lambda *_: sys.exit(137))
+    assert run(KERAS3, "--junit", junit).exit_code == 137
+    assert "did not finish" in ElementTree.parse(junit).find(".//error").get("message")
+
+
+@pytest.mark.parametrize("usage", [[], ["--tolerant"]])
+def test_an_error_is_never_written_over_an_input(tmp_path, usage):
+    model = shutil.copy(KERAS1, tmp_path / "m.h5")
+    assert run(model, "--junit", model, *usage).exit_code == 2
+    assert model.read_bytes() == KERAS1.read_bytes()
+
+
+def test_only_options_of_the_command_are_advised():
+    package = Path(kerasbridge.__file__).parent
+    files = [*package.glob("verify/**/*.py"), *package.glob("data/*.py")]
+    advised = {word for f in files for word in re.findall(r"--[a-z][a-z-]+", f.read_text("utf-8"))}
+    colours = set(re.findall(r"--[a-z]+", reports.page._STYLE))
+    assert advised - colours <= set(re.findall(r"--[a-z-]+", run("--help").stdout))

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import h5py
 import pytest
 
 import kerasbridge
@@ -36,9 +35,7 @@ def test_an_export_is_judged_by_its_outputs(graph, tmp_path, to):
 @pytest.mark.tensorflow
 def test_a_stateful_model_carries_its_state_in_every_runtime(tmp_path):
     lstm = recurrent("LSTM", "lstm", 2, 3, stateful=True, batch_input_shape=[2, 4, 2])
-    model = write_model(tmp_path / "m.h5", (4, 2), lstm, dense("d", 3, 2))
-    with h5py.File(model, "r+") as file:
-        file.attrs["model_config"] = file.attrs["model_config"].replace("[null, 4", "[2, 4")
+    model = write_model(tmp_path / "m.h5", (4, 2), lstm, dense("d", 3, 2), batch=2)
     assert verify(source(model), record=tmp_path / "record").verdict == "verified"
     graph = source(model).graph()
     for to in "onnx", "torch":

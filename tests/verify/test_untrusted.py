@@ -43,12 +43,12 @@ def lambda_h5(tmp_path, bytecode):
 def test_a_lambda_in_hdf5_gives_way_to_the_users_function(lambda_h5, marker, tmp_path):
     model = source(lambda_h5, custom=SUPPLIED | {"halve": lambda x: x / 2})
     result = verify(model, record=tmp_path / "record")
-    assert result.verdict == "verified", result.message
+    assert (result.verdict, result.outputs[0].status) == ("not verified", "ok"), result.message
     assert [row.status for row in result.layers] == ["supplied, not verified"] * 2
     assert not marker.exists()
     export(model.graph(), tmp_path / "m.onnx", "onnx")
     exported = verify(model, tmp_path / "m.onnx", replay=tmp_path / "record")
-    assert "2 supplied, not verified" in exported.message
+    assert (exported.verdict, "'scale' and 1 more" in exported.message) == ("not verified", True)
 
 
 @pytest.mark.slow
@@ -84,7 +84,7 @@ def test_code_and_names_in_a_keras_3_config_are_not_followed(
         for name in "metadata.json", "model.weights.h5":
             archive.writestr(name, original.read(name))
     result = verify(source(path, custom=SUPPLIED), inputs=np.array([[3, 0, 5], [1, 2, 0]]))
-    assert (result.verdict, result.inputs) == ("verified", ["all your 2 rows"])
+    assert (result.outputs[0].status, result.inputs) == ("ok", ["all your 2 rows"])
     assert not marker.exists()
 
 
@@ -106,7 +106,7 @@ tf.saved_model.load(folder)(tf.ones((1, 4, 3)))
 def test_the_graph_of_a_saved_model_is_not_run(tmp_path, marker):
     subprocess.run([sys.executable, "-c", SAVED_MODEL, tmp_path / "saved", marker], check=True)
     marker.unlink()  # so the graph does create it
-    assert verify(source(tmp_path / "saved", custom=SUPPLIED)).verdict == "verified"
+    assert verify(source(tmp_path / "saved", custom=SUPPLIED)).outputs[0].status == "ok"
     assert not marker.exists()
 
 

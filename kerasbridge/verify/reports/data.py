@@ -35,6 +35,7 @@ def _row(row: Row) -> dict[str, Any]:
         "tolerance": row.tolerance,
         "alone": error(row.alone),
         "end_to_end": error(row.end_to_end),
+        "weights": error(row.weights),
         "by_step": list(map(_finite, row.by_step)),
         "note": row.note,
     }

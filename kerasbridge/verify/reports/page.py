@@ -63,7 +63,7 @@ def _by_layer(rows: list[Row]) -> list[str]:
     return [
         "<h2>Error by layer</h2>",
         "<p>● The layer alone, on Keras' own input to it. ○&nbsp;End to end. Errors are relative "
-        "to the largest value, and the shaded area is beyond the tolerance.</p>",
+        "to each column's scale, and the shaded area is beyond the tolerance.</p>",
         f'<div class="wide">{charts.by_layer(rows, narrow=False)}</div>',
         f'<div class="narrow">{charts.by_layer(rows, narrow=True)}</div>',
     ]

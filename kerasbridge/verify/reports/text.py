@@ -12,7 +12,7 @@ def facts(result: Result) -> dict[str, str]:
     approximate = " (approximate)" if result.approximate else ""
     replayed = ", replayed" if result.replayed else ""
     known = {
-        "Model": f"{result.model} ({result.writer})",
+        "Model": f"{result.model} ({result.writer})" if result.writer else result.model,
         "Converted": result.converted and result.converted + approximate,
         "Against": result.oracle and result.oracle + replayed,
         "Inputs": "; ".join(result.inputs),

@@ -1,0 +1,96 @@
+"""The rows of a result: a graph layer by layer, and an export by its outputs."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.verify.diagnosis import diagnose
+from kerasbridge.verify.inputs import generate
+from kerasbridge.verify.judging import Judge
+from kerasbridge.verify.record import Batch
+from kerasbridge.verify.result import Result, Row
+from kerasbridge.verify.runs import EngineRun
+from kerasbridge.verify.runtimes import Runtime
+from kerasbridge.verify.verdict import concluded
+from reference_engine import EngineError, Model
+from reference_engine.graph import Graph
+from reference_engine.shapes import Array
+
+
+def compare(
+    result: Result,
+    subject: Model | Runtime | None,
+    judge: Judge,
+    reference: str,
+    unconfirmed: Sequence[str],
+) -> Result:
+    """With no `subject`, the fresh conversion is judged. For the rest, see `concluded`."""
+    try:
+        if isinstance(subject, Runtime):
+            result = _export(replace(result, approximate=subject.approximate), subject, judge)
+        else:
+            result = _layers(result, subject, judge)
+    except EngineError as error:
+        message = f"The conversion cannot run on the original's inputs: {error}"
+        return replace(result, verdict="differs", message=message)
+    return concluded(result, reference, unconfirmed)
+
+
+def _layers(result: Result, subject: Model | None, judge: Judge) -> Result:
+    graph = judge.original if subject is None else subject.graph
+    run = judge.single if subject is None else EngineRun(subject, judge.batches)
+    refitted = _refitted(graph)
+    layers, outputs = judge.layers(run, graph, refitted), judge.outputs(run.outputs)
+    diagnosis = None
+    if first := next(iter(_differing(layers)), None):
+        diagnosis = first.note
+        if first.judged is not first.weights:
+            key = list(run.layers)[layers.index(first)]
+            diagnosis = diagnose(run.layers[key], judge.single.layers.get(key), first.tolerance)
+    if not judge.batches[0].calls:  # known outputs say nothing of layers
+        layers = _differing(layers)
+    return replace(
+        result, layers=layers, outputs=outputs, diagnosis=diagnosis, approximate=bool(refitted)
+    )
+
+
+def _refitted(graph: Graph) -> set[str]:
+    """The layers that `refit` says it changed. All others must still be exact."""
+    layers = graph.metadata.get("approximate", {}).get("layers")
+    return set(map(str, layers)) if isinstance(layers, list) else set()
+
+
+def _export(result: Result, runtime: Runtime, judge: Judge) -> Result:
+    """An exact export must also match the fresh conversion, which runs any inputs and in float32.
+    That shows what a record's inputs do not reach, and what Keras' float16 would blur."""
+    known = list(judge.batches)
+    exact = not runtime.approximate and judge.tolerance is None
+    further = _further(judge) if exact else []
+    outputs = runtime.run(known + further)
+    rows = judge.outputs(outputs[: len(known)])
+    if exact and not _differing(rows + judge.outputs(judge.single.outputs)):
+        rows += _against_fresh(judge.original, known + further, outputs)
+    return replace(result, outputs=rows)
+
+
+def _further(judge: Judge) -> list[Batch]:
+    """Generated inputs, unless a stateful model is committed to batches of another size."""
+    try:
+        probes = generate(judge.original)
+    except ConversionError:
+        return []
+    if judge.original.stateful and len(probes[0].inputs[0]) != len(judge.batches[0].inputs[0]):
+        return []
+    return [Batch(probe.label, probe.inputs, [], []) for probe in probes]
+
+
+def _against_fresh(graph: Graph, batches: list[Batch], outputs: list[list[Array]]) -> list[Row]:
+    bare = [batch._replace(calls=[]) for batch in batches]
+    fresh = EngineRun(Model(graph, "numpy"), bare).outputs
+    truth = [batch._replace(outputs=y) for batch, y in zip(bare, fresh, strict=True)]
+    rows = _differing(Judge(graph, graph, truth, None).outputs(outputs))
+    return [replace(row, name=f"{row.name} against a fresh conversion") for row in rows]
+
+
+def _differing(rows: list[Row]) -> list[Row]:
+    return [row for row in rows if row.status == "differs"]

@@ -1,0 +1,88 @@
+"""The scale of each column of each value, against which its error is measured.
+
+A column's own magnitude would not do: after a cancellation, at the foot of a ReLU or in the tail of
+a softmax, it is far below that of the numbers whose rounding it inherits. So the model is run with
+a little noise on every value, and a column is taken to be as large as that noise shows it to be.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from kerasbridge.verify.errors import Scales, along, magnitude
+from kerasbridge.verify.record import Batch
+from kerasbridge.verify.runs import Carried, run_nodes
+from reference_engine import EngineError
+from reference_engine.activations import Activation
+from reference_engine.feeds import cast_inputs
+from reference_engine.graph import Graph
+from reference_engine.ops import Op
+from reference_engine.ops.elementwise import ON_FLOATS
+from reference_engine.shapes import Array
+
+_NOISE, _TRIALS, _BATCHES = 1e-3, 2, 16
+_LEAST_CURVED = 0.05  # however small a sigmoid is, some runtimes are 1e-7 off
+_WHOLE_FROM = 2**23  # every float32 is a whole number from here on
+
+
+def column_scales(graph: Graph, batches: Sequence[Batch]) -> Mapping[str, Scales]:
+    """For the outputs of the layers and of the model, along each axis of a fixed size."""
+    names = {y for call in graph.layers for y in call.outputs if y}.union(graph.outputs)
+    axes = [
+        (name, axis)
+        for name in names
+        for axis, size in enumerate(graph.types[name].shape)
+        if graph.types[name].kind == "float" and isinstance(size, int) and size > 1
+    ]
+    scales: dict[str, dict[int, Array]] = defaultdict(dict)
+    with np.errstate(all="ignore"):
+        for trial in range(_TRIALS):
+            # The same noise in both directions, since a ReLU passes on only one of them.
+            up, down = _NoisyRun(graph, trial, _NOISE), _NoisyRun(graph, trial, -_NOISE)
+            for batch in batches[:_BATCHES]:
+                try:
+                    above, below = up.values(batch.inputs), down.values(batch.inputs)
+                except (EngineError, IndexError):  # the noise pushed an id out of its table
+                    continue
+                for name, axis in axes:
+                    moved = along(np.abs(above[name] - below[name]), axis) / (2 * _NOISE)
+                    scales[name][axis] = np.maximum(moved, scales[name].get(axis, 0))
+    return scales
+
+
+class _NoisyRun:
+    def __init__(self, graph: Graph, seed: int, level: float) -> None:
+        self.graph, self.level = graph, level
+        self.random, self.carried = np.random.default_rng(seed), Carried()
+
+    def values(self, inputs: list[Array]) -> dict[str, Array]:
+        pairs = zip(self.graph.inputs, cast_inputs(self.graph, inputs), strict=True)
+        values = {spec.name: self._noisy(x, False) for spec, x in pairs}
+        for node in self.graph.nodes:
+            run_nodes([node], values, self.carried)
+            for name in node.outputs:
+                values[name] = self._noisy(values[name], _is_curved(node.op))
+        return values
+
+    def _noisy(self, x: Array, curved: bool) -> Array:
+        if x.dtype.kind != "f":
+            return x
+        size = np.abs(x)
+        if curved:
+            size = size + min(max(magnitude([x]), _LEAST_CURVED), 1)
+        else:  # whole numbers may be token ids or padding
+            size = size * ((x != np.rint(x)) | (size >= _WHOLE_FROM))
+        noise = self.random.standard_normal(x.shape, np.float32)
+        return np.asarray(x + self.level * noise * size, x.dtype)
+
+
+def _is_curved(op: Op) -> bool:
+    """Whether it uses a function that runtimes approximate, no better near 0 than near 1."""
+    settings = op.settings().values()
+    activations = {value.name for value in settings if isinstance(value, Activation)}
+    return (
+        bool(activations - {"linear", "relu"})
+        or op.kind in ("Attention", "LayerNorm")
+        or getattr(op, "function", None) in ON_FLOATS.keys() - {"divide"}
+    )
