@@ -17,7 +17,7 @@ class Format(NamedTuple):
 
     @property
     def suffix(self) -> str:
-        return Path(self.ending).suffix
+        return Path(f"model{self.ending}").suffix
 
 
 # Apart from `fused`, each has a module of its name here, with `write(graph, path)`.
