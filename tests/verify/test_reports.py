@@ -102,7 +102,8 @@ def test_names_from_a_file_stay_text():
         (["absent.onnx"], "absent.onnx"),
     ],
 )
-def test_wrong_usage_is_refused(arguments, complaint):
+def test_wrong_usage_is_refused(tmp_path, monkeypatch, arguments, complaint):
+    monkeypatch.chdir(tmp_path)
     done = run(KERAS1, *arguments)
     assert done.exit_code == 2
     assert complaint in done.stderr
