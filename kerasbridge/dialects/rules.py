@@ -3,7 +3,17 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kerasbridge.dialects.releases import TENSORFLOW_1_15, TENSORFLOW_2_1, Release
+from kerasbridge.dialects.releases import (
+    TENSORFLOW_1_12,
+    TENSORFLOW_1_15,
+    TENSORFLOW_2_1,
+    TENSORFLOW_2_4,
+    Release,
+)
+
+Divisor = Literal["sqrt(s + e)", "sqrt(s) + e", "s + e"]
+RandomCrop = Literal["resize first", "crop first", "identity", "random"]
+AveragePadding = Literal["ignored", "edge", "zeros"]
 
 
 @dataclass(frozen=True)
@@ -14,7 +24,7 @@ class Rules:
     users_activations: frozenset[str]  # later Keras' own; until then, defined in several ways
     theano: bool  # `same` shifts windows to the left, and a clipped ReLU clips its slope too
     half_pixel_upsampling: bool
-    batch_norm_divisor: Literal["sqrt(s + e)", "sqrt(s) + e", "s + e"]  # of the stored statistic
+    batch_norm_divisor: Divisor  # of the stored statistic
     # Masks
     mask_survives_recurrence: bool
     mask_applies_with_initial_state: bool
@@ -25,8 +35,8 @@ class Rules:
     default_cells_zero_masked: bool  # an LSTM or GRU that cuDNN could run, when asked to
     merged_mask: Literal["all", "any"]
     merge_skips_masked: bool  # in Multiply, Maximum and Minimum
-    multiply_zeroes_masked: bool
     mask_droppers: frozenset[str]  # classes that pass a mask on in other releases only
+    identity_consumes_mask: bool  # a layer that returns its very input takes the mask off it
     time_distributed_masks_inner: bool  # the wrapped layer can start a mask of its own
     time_distributed_passes_mask: bool
     time_distributed_loops: bool  # over the steps of a fixed batch, with other masks
@@ -41,13 +51,18 @@ class Rules:
     state_overrides_initial_state: bool  # in a stateful layer
     bidirectional_can_be_stateful: bool
     predict_overrides_training: bool  # so a call's `training=True` has no effect
-    random_crop: Literal["resize first", "crop first", "identity", "random"]  # at inference
+    random_crop: RandomCrop  # at inference
     bias_may_take_wrong_axis: bool  # on TensorFlow, where two axes are of its size
     sparsemax_is_right: bool
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
     # Below these squared lengths, a vector is no longer scaled up to 1.
     l2_epsilon: float
     unit_norm_epsilon: float
+    # What `same` means on this release's torch backend, whichever backend wrote the file
+    backend: str
+    torch_average_padding: AveragePadding  # where it is longer on one side
+    torch_padding_crops: bool  # it turns negative where the stride exceeds the window
+    torch_shifts_transposed: bool  # the odd position is cropped first, not last
 
 
 class Watched:
@@ -84,11 +99,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         ),
         theano=theano,
         half_pixel_upsampling=keras3 or tfkeras,
-        batch_norm_divisor="s + e"
-        if before("keras1", 1, 0, 7 if theano else 6)
-        else "sqrt(s) + e"
-        if theano and before("keras1", 1, 0, 8)
-        else "sqrt(s + e)",
+        batch_norm_divisor=_batch_norm_divisor(release, theano),
         mask_survives_recurrence=not since("keras3", 3, 16),
         mask_applies_with_initial_state=not keras3,
         explicit_mask_passes_on=not before("keras3", 3, 11),
@@ -99,37 +110,72 @@ def rules_of(release: Release, backend: str) -> Rules:
         default_cells_zero_masked=release != TENSORFLOW_2_1,
         merged_mask="any" if since("keras3", 3, 4) else "all",
         merge_skips_masked=since("keras3", 3, 4),
-        multiply_zeroes_masked=since("keras3", 3, 6),
-        mask_droppers=frozenset(
-            ["Identity", "Rescaling", "Normalization"] * (not keras3)
-            + _TAKING_LISTS * before("keras3", 3, 4)
-            + ["ReLU"] * before("tfkeras", 2, 5)
-            + ["BatchNormalization", "ActivityRegularization", "Model"] * tensorflow_1_13
-        ),
+        mask_droppers=_mask_droppers(release),
+        identity_consumes_mask=tensorflow_1_13,
         time_distributed_masks_inner=tfkeras or since("keras2", 2, 2),
         time_distributed_passes_mask=keras3 or tfkeras or since("keras2", 2, 2),
         time_distributed_loops=since("keras2", 2, 2) or before("tfkeras", 2, 3),
-        group_norm_takes_mask=since("tfkeras", 2, 13),
-        softmax_takes_mask=keras3 or since("tfkeras", 2, 4),
+        group_norm_takes_mask=since("tfkeras", 2, 14),
+        softmax_takes_mask=keras3 or since("tfkeras", *TENSORFLOW_2_4.version),
         softmax_zeroes_masked=since("keras3", 3, 10),
         attention_takes_masks=keras3 or since("tfkeras", 2, 10),
         attention_consumes_masks=since("keras3", 3, 8),
         attention_zeroes_masked=since("keras3", 3, 16),
-        stacked_states_reversed=before("keras2", 2, 2, 3) or early_tfkeras,
+        stacked_states_reversed=before("keras2", 2, 2, 3)
+        or before("tfkeras", *TENSORFLOW_1_12.version),
         state_overrides_initial_state=tfkeras and not early_tfkeras,
-        bidirectional_can_be_stateful=not since("keras2", 2, 1, 3)
+        bidirectional_can_be_stateful=not since("keras2", 2, 1, 4)
         and not (tfkeras and release < TENSORFLOW_2_1),
         predict_overrides_training=before("keras3", 3, 16),
-        random_crop="identity"
-        if since("keras3", 3, 8)
-        else "random"
-        if since("keras3", 3, 6)
-        else "resize first"
-        if before("tfkeras", 2, 7)
-        else "crop first",
-        bias_may_take_wrong_axis=since("keras3", 3, 7) and before("keras3", 3, 16),
+        random_crop=_random_crop(release),
+        bias_may_take_wrong_axis=backend == "tensorflow"
+        and since("keras3", 3, 7)
+        and before("keras3", 3, 16),
         sparsemax_is_right=since("keras3", 3, 16),
         dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
-        unit_norm_epsilon=1e-24 if keras3 else 1e-12,
-        l2_epsilon=1e-14 if keras3 else 1e-7 if theano else 1e-12,
+        unit_norm_epsilon=1e-24 if since("keras3", 3, 6) else 1e-12,
+        l2_epsilon=1e-14 if since("keras3", 3, 0, 5) else 1e-7 if keras3 or theano else 1e-12,
+        backend=backend,
+        torch_average_padding=_torch_average_padding(release),
+        torch_padding_crops=before("keras3", 3, 9),
+        torch_shifts_transposed=before("keras3", 3, 15),
     )
+
+
+def _batch_norm_divisor(release: Release, theano: bool) -> Divisor:
+    if release.before("keras1", 1, 0, 7 if theano else 6):
+        return "s + e"
+    if theano and release.before("keras1", 1, 0, 8):
+        return "sqrt(s) + e"
+    return "sqrt(s + e)"
+
+
+def _mask_droppers(release: Release) -> frozenset[str]:
+    classes = []
+    if release.family != "keras3":
+        classes += ["Identity", "Rescaling", "Normalization"]
+    if release.before("keras3", 3, 4):
+        classes += _TAKING_LISTS
+    if release.before("tfkeras", 2, 5):
+        classes += ["ReLU"]
+    if release.before("tfkeras", *TENSORFLOW_1_15.version):
+        classes += ["Model"]
+    return frozenset(classes)
+
+
+def _random_crop(release: Release) -> RandomCrop:
+    if release.since("keras3", 3, 8):
+        return "identity"
+    if release.since("keras3", 3, 6):
+        return "random"
+    if release.before("tfkeras", 2, 7):
+        return "resize first"
+    return "crop first"
+
+
+def _torch_average_padding(release: Release) -> AveragePadding:
+    if release.before("keras3", 3, 5):
+        return "zeros"
+    if release.before("keras3", 3, 16):
+        return "edge"
+    return "ignored"

@@ -164,7 +164,17 @@ def run(activation: Any, x: Any) -> Tensor:
 
 @lowers(" ".join(_SIMPLE_LAYERS), keeps_mask=True)
 def activation_layer(layer: Layer) -> Tensor:
-    return _unless_users_softmax(layer, run(_SIMPLE_LAYERS[layer.kind](layer), layer.x))
+    activation = _SIMPLE_LAYERS[layer.kind](layer)
+    x = unchanged(layer).astype(float) if activation == LINEAR else layer.x
+    return _unless_users_softmax(layer, run(activation, x))
+
+
+def unchanged(layer: Layer) -> Tensor:
+    """The result of a layer that returns the very tensor that it is given."""
+    x = layer.input
+    if x.mask is not None and layer.rules.identity_consumes_mask:
+        x.mask = None
+    return x
 
 
 def masked_softmax(scores: Any, mask: Any, axis: Any, zero_masked: bool) -> Any:

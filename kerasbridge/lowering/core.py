@@ -134,19 +134,25 @@ def masking(layer: Layer) -> Tensor:
 def dropout(layer: Layer) -> Tensor:
     layer.ignore("data_format")
     layer.require_deterministic("rate")
-    return layer.input
+    return _without_noise(layer)
 
 
 @lowers("GaussianNoise", keeps_mask=True)
 def gaussian_noise(layer: Layer) -> Tensor:
     layer.require_deterministic("stddev", "sigma")
-    return layer.input
+    return _without_noise(layer)
+
+
+def _without_noise(layer: Layer) -> Tensor:
+    """The input. Where an identity layer would take its mask, a copy, as Keras made one there."""
+    x = layer.input
+    return x.with_mask(x.mask) if x.mask is not None and layer.rules.identity_consumes_mask else x
 
 
 @lowers("ActivityRegularization", keeps_mask=True)
 def activity_regularization(layer: Layer) -> Tensor:
     layer.ignore("l1 l2")
-    return layer.input
+    return activations.unchanged(layer)
 
 
 @lowers("Identity")

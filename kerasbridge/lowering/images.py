@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasbridge.lowering.backends import bicubic, resizing_backend
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.preprocessing import one_hot
 from kerasbridge.lowering.registry import lowers
@@ -26,20 +27,22 @@ def augmentation(layer: Layer) -> Tensor:
 
 
 def resize(
-    x: Any, size: Any, method: Any = "bilinear", antialias: bool = False, half_pixel: bool = True
+    x: Any,
+    size: Any,
+    method: Any = "bilinear",
+    antialias: bool = False,
+    half_pixel: bool = True,
+    backend: str = "tensorflow",
 ) -> Any:
     x = x.astype(float)
-    for axis, length in zip((x.ndim - 3, x.ndim - 2), size, strict=True):
-        x = apply(
-            Resize(
-                axis,
-                size=int(length),
-                method=method,
-                antialias=bool(antialias),
-                half_pixel=half_pixel,
-            ),
-            x,
-        )
+    for axis, length in zip((x.ndim - 3, x.ndim - 2), map(int, size), strict=True):
+        if backend == "tensorflow":
+            op = Resize(
+                axis, size=length, method=method, antialias=bool(antialias), half_pixel=half_pixel
+            )
+            x = apply(op, x)
+        else:
+            x = bicubic(x, axis, length, backend)
     return x
 
 
@@ -70,7 +73,8 @@ def resizing(layer: Layer, x: Any) -> Any:
     elif pad:
         margins = [(max(want - have, 0) // 2,) * 2 for have, want in _with_aspect(x, size)]
         x = np.pad(x, [(0, 0)] * (x.ndim - 3) + margins + [(0, 0)], constant_values=fill)
-    return resize(x, size, layer.get("interpolation"), layer.get("antialias", False))
+    method, antialias = layer.get("interpolation"), layer.get("antialias", False)
+    return resize(x, size, method, antialias, backend=resizing_backend(layer, method, antialias))
 
 
 @lowers("CenterCrop")

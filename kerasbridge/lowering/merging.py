@@ -53,7 +53,7 @@ def _combine(layer: Layer, kind: str) -> Tensor:
 
 
 def _skip_masked(layer: Layer, kind: str, inputs: list[Any], masks: list[Any]) -> Any:
-    if kind == "Multiply" and layer.rules.multiply_zeroes_masked:
+    if kind == "Multiply":
         pairs = zip(inputs, masks, strict=True)
         y = reduce(np.multiply, [x if mask is None else np.where(mask, x, 1) for x, mask in pairs])
         some = None if any(mask is None for mask in masks) else reduce(np.logical_or, masks)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasbridge.lowering.backends import cropped_by_padding, padded_for_average
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_last, rank_of
@@ -27,6 +28,9 @@ def pooling(layer: Layer, x: Tensor) -> Tensor:
     if padding == "same" and layer.rules.theano:
         padding = tuple((n - 2, 1) if n > 2 and n % 2 else (n - 1, 0) for n in size)
     window = Window(size, layer.sizes("strides", rank, size), (1,) * rank, padding)
+    if _function(layer) == "mean":
+        x, window = padded_for_average(layer, x, window)
+    x = cropped_by_padding(layer, x, window)
     return apply(Pool(**window._asdict(), function=_function(layer)), x)
 
 

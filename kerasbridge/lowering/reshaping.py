@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasbridge.lowering.backends import bicubic, resizing_backend
 from kerasbridge.lowering.layer import Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.lowering.windows import channels_first, channels_last, rank_of
@@ -63,6 +64,8 @@ def upsampling(layer: Layer, x: Tensor) -> Tensor:
     for axis, factor in enumerate(layer.sizes("size", rank_of(layer)), 1):
         if method == "nearest":
             x = x.repeat(factor, axis)
+        elif (backend := resizing_backend(layer, method)) != "tensorflow":
+            x = bicubic(x, axis, int(x.shape[axis]) * factor, backend)
         else:
             centred = layer.rules.half_pixel_upsampling
             x = apply(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.lowering import activations
+from kerasbridge.lowering.backends import backend_for, cropped_by_padding
 from kerasbridge.lowering.core import adapted, bias_of
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import Lowering, lowers
@@ -80,6 +81,7 @@ def convolve(
     activation: Activation = LINEAR,
     role: str = "",
 ) -> Tensor:
+    x = cropped_by_padding(layer, x, window)
     op = Conv(
         **window._asdict(),
         channels=kernel.shape[-2] * groups,
@@ -98,11 +100,11 @@ def convolution(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
     window, filters = convolution_window(layer), layer.get("filters")
     kernel = adapted(layer, "kernel", *window.size, None, filters)
     extra = x.shape[: x.ndim - len(window.size) - 1]  # tf.keras allows several batch axes
-    x = x.reshape(-1, *x.shape[len(extra) :]) if extra[1:] else x
+    x = x.reshape(-1, *x.shape[len(extra) :]) if len(extra) > 1 else x
     y = convolve(
         layer, x, window, kernel, bias_of(layer, filters), layer.get("groups", 1), activation
     )
-    return y.reshape(*extra, *y.shape[1:]) if extra[1:] else y
+    return y.reshape(*extra, *y.shape[1:]) if len(extra) > 1 else y
 
 
 def _depthwise_kernel(layer: Layer, name: str, window: Window) -> tuple[np.ndarray, int]:
@@ -141,15 +143,8 @@ def transposed(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
     if layer.get("groups", 1) != 1:
         raise Blocker("it has groups, which Keras itself ignores in this layer")
     kernel = layer.weight("kernel", *window.size, filters, None)
-    same, crop = layer.get("padding") == "same", []
-    for span, stride, surplus in zip(
-        window.spans, window.strides, _surplus(layer, x, window), strict=True
-    ):
-        # The output has `(n - 1) * stride + span - surplus` positions.
-        if surplus is None:
-            surplus = span - stride if same else min(span - stride, 0)
-        before = (span // 2 if layer.rules.theano else max(surplus, 0) // 2) if same else 0
-        crop.append((before, surplus - before))
+    axes = zip(window.spans, window.strides, _surplus(layer, x, window), strict=True)
+    crop = [_crop(layer, span, stride, surplus) for span, stride, surplus in axes]
     op = ConvTranspose(
         size=window.size,
         strides=window.strides,
@@ -162,6 +157,19 @@ def transposed(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
         **layer.holding(kernel=kernel, bias=bias_of(layer, filters)),
     )
     return apply(op, x, role="")
+
+
+def _crop(layer: Layer, span: int, stride: int, surplus: int | None) -> tuple[int, int]:
+    """What to trim from each end of the `(n - 1) * stride + span` positions along an axis."""
+    if layer.get("padding") != "same":
+        return 0, min(span - stride, 0) if surplus is None else surplus
+    surplus = span - stride if surplus is None else surplus
+    before = span // 2 if layer.rules.theano else max(surplus, 0) // 2
+    shifted = surplus > 0 and surplus % 2 == 1 and layer.rules.torch_shifts_transposed
+    if shifted and backend_for(layer, "the result is shifted", "torch") == "torch":
+        # It crops both ends alike, and can give back less than a stride.
+        return before + 1, before + 1 if stride == 1 else before
+    return before, surplus - before
 
 
 def _surplus(layer: Layer, x: Tensor, window: Window) -> list[int | None]:
