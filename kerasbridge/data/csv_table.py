@@ -13,6 +13,7 @@ from typing import IO, NamedTuple
 import numpy as np
 
 from kerasbridge.data.csv_numbers import BadCell, Cell, NumberReader, is_number, resembles_data
+from kerasbridge.data.layouts import Layout
 from kerasbridge.data.lazy import FileRows
 from kerasbridge.errors import ConversionError
 
@@ -22,10 +23,11 @@ _HEAD_ROWS = 100  # titles and the header lie within these
 class _Row(NamedTuple):
     number: int  # as an editor counts lines
     cells: list[str]
+    gap: "_Row | None" = None  # the widest of the empty rows directly above
 
 
-def read_table(path: Path, widths: Collection[int], whole: bool) -> FileRows:
-    """Parse the file once, into a temporary one. `widths` are the column counts the model takes."""
+def read_table(path: Path, layout: Layout, window: int | None) -> FileRows:
+    """Parse the file once, into a temporary one."""
     with path.open(encoding="utf-8-sig", errors="replace", newline="") as text:
         delimiter = _delimiter(text, path)
         text.seek(0)
@@ -35,10 +37,12 @@ def read_table(path: Path, widths: Collection[int], whole: bool) -> FileRows:
         header, head = head[start - 1].cells if start else [], head[start:]
         data: Iterable[_Row] = itertools.chain(head, rows)
         try:
-            if delimiter == "," and _is_one_column(header, head, widths):
+            if delimiter == "," and _is_one_column(header, head, layout.widths(window)):
                 head, data = list(map(_rejoined, head)), map(_rejoined, data)
             columns = _columns(header, head)
-            return _parse(data, columns, NumberReader(whole), delimiter)
+            if layout.rows_are_steps(len(columns), window):
+                data = _unbroken(data, columns)
+            return _parse(data, columns, NumberReader(layout.spec.kind == "int"), delimiter)
         except BadCell as bad:
             raise _located(bad, header, path) from None
 
@@ -51,6 +55,8 @@ def _delimiter(text: IO[str], path: Path) -> str:
             f"{path} is not a .npy file, a .npz file or UTF-8 text.\n"
             "If it comes from a spreadsheet, save it as 'CSV UTF-8'."
         )
+    if lines and (declared := re.fullmatch(r"sep=([,;|\t])\s*", lines[0])):  # as Excel reads it
+        return declared[1]
     with_digits = [line for line in lines if re.search(r"\d", line)]
     numeric = [line for line in with_digits if not re.search("[a-df-zA-DF-Z]", line)]
     sample = (numeric or with_digits or [""])[-1].strip(" \r\n")[:1000]
@@ -60,14 +66,27 @@ def _delimiter(text: IO[str], path: Path) -> str:
     return ","
 
 
+def _lines(text: IO[str]) -> Iterator[str]:
+    """On Windows, Python's `csv` often ends rows in CR CR LF, which hides no empty row."""
+    previous = ""
+    for line in text:
+        if line != "\r\n" or not previous.endswith("\r"):
+            yield line
+        previous = line
+
+
 def _rows(text: IO[str], delimiter: str, path: Path) -> Iterator[_Row]:
     """The rows that hold something. A lone `""` is how writers mark a missing value."""
-    reader = csv.reader(text, delimiter=delimiter, skipinitialspace=delimiter == " ")
+    reader = csv.reader(_lines(text), delimiter=delimiter, skipinitialspace=delimiter == " ")
+    gap = None
     try:
         for cells in reader:
             stripped = list(map(str.strip, cells))
             if any(stripped) or (cells == [""] and delimiter != " "):
-                yield _Row(reader.line_num, stripped)
+                yield _Row(reader.line_num, stripped, gap)
+                gap = None
+            elif gap is None or len(cells) > len(gap.cells):
+                gap = _Row(reader.line_num, stripped or [""])
     except csv.Error as error:
         raise ConversionError(
             f"{path}, row {reader.line_num}: {error}.\nLook for a quotation mark left open."
@@ -101,24 +120,29 @@ def _could_be_a_value(header: _Row, above: _Row) -> bool:
 
 
 def _is_one_column(header: list[str], head: list[_Row], widths: Collection[int]) -> bool:
-    """Whether the commas are decimal marks, and not what follows an index or another value."""
-    split = [row for row in head if len(row.cells) == 2 and row.cells[1]]
+    """Whether the commas are decimal marks. Only the cells can show that: `1949,112` does not."""
+    split = [row for row in head if len(row.cells) == 2]
     if 1 not in widths or len(header) > 1 or not split:
         return False
-    if any(len(row.cells) > 2 or "." in "".join(row.cells) for row in head):
+    if not all(len(r.cells) <= 2 and all(r.cells) and "." not in "".join(r.cells) for r in head):
         return False
-    if 2 in widths and header:
-        remedy = "Name both columns in the header, or write decimals with a point."
-        cell = Cell(split[0].number, 1, ",".join(split[0].cells))
-        raise BadCell(cell, "could be one number or two", remedy)
-    starts = [int(row.cells[0]) for row in head if re.fullmatch(r"\d{1,18}", row.cells[0])]
-    strides = set(np.diff(starts))
-    is_index = len(starts) == len(head) and len(strides) == 1 and min(strides) > 0
-    return 2 not in widths and (bool(header) or not is_index)
+    # Two columns would have no `3,05`, no `-0,5`, and no lone number but as a title or a total.
+    if any(re.match(r"-0,|.*,0\d", ",".join(row.cells)) for row in split) or any(
+        len(row.cells) == 1 for row in head if split[0].number < row.number < split[-1].number
+    ):
+        return True
+    if 2 in widths and not header:
+        return False
+    raise BadCell(
+        Cell(split[0].number, 1, ",".join(split[0].cells)),
+        "could be one number or two",
+        "If the comma is a decimal mark, add the first line sep=; to the file. If not, name both "
+        "columns in a header, and remove any index or year.",
+    )
 
 
 def _rejoined(row: _Row) -> _Row:
-    return _Row(row.number, [",".join(row.cells)])
+    return row._replace(cells=[",".join(row.cells)])
 
 
 def _columns(header: list[str], head: list[_Row]) -> list[int]:
@@ -136,19 +160,18 @@ def _columns(header: list[str], head: list[_Row]) -> list[int]:
 
 
 def _check_numbered_header(head: list[_Row], columns: list[int]) -> None:
-    """pandas names columns 0, 1, 2, ... Among whole numbers, `0` or `0,1` is more likely data."""
-    number, cells = head[0]
+    """pandas names columns 0, 1, 2, ..."""
+    number, cells, _ = head[0]
     names = list(filter(None, cells))
     if not names or names != [str(index) for index in range(len(names))]:
         return
     if not cells[0] and head[1].cells[0]:
         raise _index_column(Cell(head[1].number, 1, head[1].cells[0]))
-    if len(names) > 2 or any(re.search("[.,]", "".join(row.cells)) for row in head):
-        raise BadCell(
-            Cell(number, columns[0] + 1, "0"),
-            "starts a row that counts from 0, which could be data or a header of column numbers",
-            "If it is a header, remove it. If it is data, put a row of names above it.",
-        )
+    raise BadCell(
+        Cell(number, columns[0] + 1, "0"),
+        "starts a row that counts from 0, which could be data or a header of column numbers",
+        "If it is a header, remove it. If it is data, put a row of names above it.",
+    )
 
 
 def _index_column(cell: Cell) -> BadCell:
@@ -156,12 +179,23 @@ def _index_column(cell: Cell) -> BadCell:
     return BadCell(cell, "is in a column without a name, as a row index is", remedy)
 
 
+def _unbroken(rows: Iterable[_Row], columns: list[int]) -> Iterator[_Row]:
+    """The steps of a series. Skipping a row of empty cells would move all later ones."""
+    for index, row in enumerate(rows):
+        if index and row.gap and len(row.gap.cells) >= len(columns):
+            remedy = (
+                "Each row is a step of the series: fill it in, or remove the row if it is none."
+            )
+            raise BadCell(Cell(row.gap.number, columns[0] + 1, ""), "is empty", remedy)
+        yield row
+
+
 def _parse(
     rows: Iterable[_Row], columns: list[int], numbers: NumberReader, delimiter: str
 ) -> FileRows:
     with ExitStack() as on_failure:
         file, count = on_failure.enter_context(tempfile.TemporaryFile()), 0
-        for number, cells in rows:
+        for number, cells, _ in rows:
             if not len(cells) == len(columns) == columns[-1] + 1:
                 cells = _fitted(number, cells, columns)
             file.write(array("d", numbers.read_row(number, columns, cells)))

@@ -59,7 +59,7 @@ def _samples(path: Path, array: Rows | None, layout: Layout, window: int | None)
     if array is not None:
         return layout.windows(array, window) if window else layout.array(array)
     with _reading(path):
-        table = csv_table.read_table(path, layout.widths(window), layout.spec.kind == "int")
+        table = csv_table.read_table(path, layout, window)
     return layout.windows(table, window) if window else layout.table(table)
 
 

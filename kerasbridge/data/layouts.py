@@ -41,6 +41,9 @@ class Layout:
             return {2}  # and any greater one
         return {self.features, self.features * (self.steps or 1)}
 
+    def rows_are_steps(self, width: int, window: int | None) -> bool:
+        return bool(window) or (width == self.features and self.steps != 1)
+
     def array(self, rows: Rows) -> Rows:
         if self.accepts(rows.shape):
             return rows

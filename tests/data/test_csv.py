@@ -42,7 +42,7 @@ def test_spellings_of_one_table(read, text):
 
 
 @pytest.mark.parametrize(
-    "text", ["v\n1,234\n2\n-0,5\n", "1,234\n2\n-0,5\n", 'v\n"1,234"\n\n2\n"-0,5"', "1.234\n2\n-.5"]
+    "text", ["v\n1,234\n2\n-0,5\n", "1,234\n2\n-0,5\n", 'v\n\n"1,234"\n2\n"-0,5"', "1.234\n2\n-.5"]
 )
 @pytest.mark.parametrize("title", ["", "Daily load\n", 'Load\n""\n'])
 def test_one_column_with_either_decimal_mark(read, title, text):
@@ -70,7 +70,9 @@ def test_one_column_with_either_decimal_mark(read, title, text):
         ("day,v\n2024-01-01,1\n2024-01-02,2\n", 1, r"row 2, column 1 \('day'\)(?s:.*)dates"),
         (",v\n0,1.5\n1,2.5\n", 2, "row 2, column 1.*row index"),
         (",0\n0,1.5\n1,2.5\n", 2, "row 2, column 1.*row index"),
-        ("0,112\n1,118\n2,132\n", 1, "2 column(?s:.*)index"),
+        ("0,112\n1,118\n2,132\n", 1, "row 1.*one number or two(?s:.*)index"),
+        ("0\n112\n118\n", 1, "row 1.*header"),
+        ("0,1\n5,7\n", 2, "row 1.*header"),
         ("0,1\n0.5,0.7\n", 2, "row 1.*header"),
         ("0\n0.5\n", 1, "row 1.*header"),
         ("0,1,2\n5,7,9\n", 3, "row 1.*header"),
@@ -116,7 +118,7 @@ def test_rows_become_steps_and_samples(read, text, spec, window, expected):
         ("1\n2\n3\n4\n", flat(2), None, "--window 2"),
         ("1\n2\n", tokens(None), None, "row of its own"),
         ("v\n0,5\n0,7\n", sequence(2, 1), None, "row 2.*one number or two"),
-        ("1990,5\n1995,7\n2000,6\n", sequence(3, 1), None, "2 column"),
+        ("1990,5\n1995,7\n2000,6\n", sequence(3, 1), None, "one number or two"),
         ("1,2,3\n", tokens(2), None, "3 column"),
         ("1,2.5\n", tokens(2), None, "column 2.*whole number"),
         (f"1,{2**53 + 1}\n", tokens(2), None, "column 2.*exactly"),
@@ -129,6 +131,57 @@ def test_rows_become_steps_and_samples(read, text, spec, window, expected):
 def test_tables_that_fit_no_reading(read, text, spec, window, words):
     with pytest.raises(ConversionError, match=words):
         read(text, spec, window)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (",0\n0,112\n1,118\n", "row 2, column 1.*row index"),  # pandas' Series.to_csv()
+        (",0\n0,112\n1,\n2,118\n", "row 2, column 1.*row index"),
+        ("year,value\n1949,112\n1950,118\n", "2 column"),
+        ("1949,112\n1949,118\n1950,132\n", "'1949,112' could be one number or two"),
+        ("Passengers\n1949,112\n1951,118\n1952,132\n", "row 2.*one number or two"),
+        ("2024\n1949,112\n1951,118\n230\n", "row 2.*one number or two"),
+    ],
+)
+def test_an_index_never_becomes_the_whole_part_of_a_decimal(read, text, words):
+    with pytest.raises(ConversionError, match=words):
+        read(text, sequence(2, 1), 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sep=;\n1949,5\n1950,25\n", [1949.5, 1950.25]),
+        ("sep=;\nv\n0,5\n1,25\n", [0.5, 1.25]),
+        ("0,5\n3,0625\n", [0.5, 3.0625]),
+        ("v\n0\n112\n", [0, 112]),
+    ],
+)
+def test_a_file_settles_its_own_reading(read, text, expected):
+    assert read(text, sequence(2, 1)) == [[[value] for value in expected]]
+
+
+@pytest.mark.parametrize("window", [None, 2])
+@pytest.mark.parametrize(
+    ("text", "features"),
+    [
+        ("v\n1\n\n2\n3\n", 1),
+        ("v\r\n1\r\n \r\n2\r\n", 1),
+        ("v\n1,05\n\n2,5\n", 1),
+        ("a,b\n1,2\n,\n\n3,4\n", 2),
+        ("a;b\n1;2\n;\n3;4\n", 2),
+    ],
+)
+def test_a_missing_step_is_not_skipped(read, text, features, window):
+    with pytest.raises(ConversionError, match=r"row 3, column 1.*empty"):
+        read(text, sequence(None, features), window)
+
+
+def test_empty_lines_that_are_no_missing_step(read):
+    assert read("v\n\n1\n2\n\n\n", sequence(2, 1), 2) == [[[1], [2]]]
+    assert read("v\r\r\n1\r\r\n2\r\r\n", sequence(2, 1), 2) == [[[1], [2]]]
+    assert read("1,2\n\n3,4\n", sequence(2, 2), 2) == [[[1, 2], [3, 4]]]
 
 
 @pytest.mark.parametrize("count", [300, pytest.param(20_000, marks=pytest.mark.slow)])
