@@ -1,16 +1,13 @@
 """HDF5 files of either layout. A child process parses them; this side trusts none of its answer."""
 
 import json
-import os
-import sys
 from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from kerasbridge import limits
-from kerasbridge.containers import json_text
+from kerasbridge.containers import isolation, json_text
 from kerasbridge.containers.blob import Blob, as_array, byte_count, damaged
 from kerasbridge.errors import ConversionError
 from kerasbridge.raw import RawModel, StoredArray, StoredWeights
@@ -31,16 +28,15 @@ def read(blobs: Sequence[Blob], fork: bool) -> list[RawModel]:
         "allowance": limits.expanded_size_limit(sum(blob.stored_size for blob in blobs)),
         "seconds": limits.HDF5_SECONDS + sum(b.size for b in blobs) // limits.HDF5_BYTES_PER_SECOND,
     }
-    answer = _ask_fork(request) if fork else _ask_subprocess(request)
+    answer = isolation.ask(request, label, fork)
     if answer is None:
         raise damaged(label, "the HDF5 library crashed or stalled on it")
     try:
-        # Counted from the end, since a start-up hook of the child's Python may print first.
         end = len(answer) - 8 - int.from_bytes(answer[-8:], "little")
-        report = json.loads(answer[end:-8])
+        report = json.loads(bytes(answer[end:-8]))
         if "error" in report:
             raise ConversionError(report["error"])
-        piped = np.frombuffer(answer, np.uint8)[end - report["piped_bytes"] : end]
+        piped = np.frombuffer(answer, np.uint8)[:end]
         return [_model(b, f, piped, fork) for b, f in zip(blobs, report["files"], strict=True)]
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise damaged(label, error) from None
@@ -87,75 +83,3 @@ def _weights(blob: Blob, found: dict[str, Any], piped: np.ndarray, mapped: bool)
     if found["layout"] == "tree":
         groups = {name: in_stored_order(arrays) for name, arrays in groups.items()}
     return StoredWeights(found["layout"], groups, found["layer_names"])
-
-
-def _ask_subprocess(request: dict[str, Any]) -> bytes | None:
-    import subprocess
-
-    search_path = os.pathsep.join(_trusted_folders([file["path"] for file in request["files"]]))
-    try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", f"{__package__}.hdf5_worker"],
-            input=json.dumps(request).encode(),
-            capture_output=True,
-            timeout=request["seconds"],
-            env={**os.environ, "PYTHONPATH": search_path, "OPENBLAS_NUM_THREADS": "1"},
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return None
-    if child.returncode == 1:  # a Python error, which no file can cause
-        raise _cannot_start(child.stderr.decode(errors="replace").strip().rpartition("\n")[2])
-    return None if child.returncode else child.stdout
-
-
-def _trusted_folders(files: list[str]) -> list[str]:
-    """The module path, less the working directory and the model's unless we live there."""
-    home = str(Path(__file__).resolve().parents[2])
-    strange = {os.path.realpath(place) for place in (".", *map(os.path.dirname, files))} - {home}
-    folders = [os.path.realpath(entry) for entry in sys.path if isinstance(entry, str)]
-    return [folder for folder in folders if folder not in strange] + [home]
-
-
-def _ask_fork(request: dict[str, Any]) -> bytes | None:
-    import signal
-
-    reading, writing = os.pipe()
-    pid = os.fork()
-    if pid == 0:
-        os.close(reading)
-        _serve_and_exit(request, writing)
-    os.close(writing)
-    try:
-        with open(reading, "rb") as pipe:
-            answer = pipe.read()
-    except BaseException:
-        os.kill(pid, signal.SIGKILL)
-        raise
-    finally:
-        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if status == 1:
-        raise _cannot_start("h5py does not load")
-    return None if status else answer
-
-
-def _serve_and_exit(request: dict[str, Any], descriptor: int) -> NoReturn:
-    try:
-        import faulthandler
-
-        faulthandler.disable()  # a crash here is the parent's to report
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
-        from kerasbridge.containers import hdf5_worker
-
-        with open(descriptor, "wb") as pipe:
-            hdf5_worker.serve(request, pipe)
-        os._exit(0)
-    finally:
-        os._exit(1)
-
-
-def _cannot_start(cause: str) -> ConversionError:
-    return ConversionError(
-        f"The process that reads HDF5 failed: {cause}.\n"
-        f"Check that this works: {sys.executable} -c 'import h5py'"
-    )

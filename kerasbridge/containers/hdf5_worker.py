@@ -1,4 +1,4 @@
-"""The child process that runs libhdf5, which damaged files can crash or hang.
+"""Runs libhdf5, which damaged files can crash or hang, and so in a child process if possible.
 
 It answers with where each array lies in the file. Only arrays that are not stored as plain bytes
 (compressed, chunked or compact ones) travel through the pipe. The answer is those arrays' bytes,
@@ -20,6 +20,7 @@ from h5py import h5d, h5g, h5l, h5o, h5t, h5z
 
 from kerasbridge import limits
 from kerasbridge.containers.blob import NOT_NUMBERS, byte_count, damaged, too_large
+from kerasbridge.containers.isolation import DONE, READY
 from kerasbridge.errors import ConversionError
 
 _BUILT_IN_FILTERS = {h5z.FILTER_DEFLATE, h5z.FILTER_SHUFFLE, h5z.FILTER_FLETCHER32, h5z.FILTER_LZF}
@@ -27,6 +28,7 @@ _TRAINING_STATE = {
     *("optimizer", "metrics", "metrics_variables", "compiled_metrics", "compiled_loss"),
     *("compile_metrics", "compile_loss", "loss_tracker", "seed_generator", "seed_generators"),
 }
+_confined = False  # only a child may touch its process's timers
 
 
 class _Window(io.RawIOBase):
@@ -252,19 +254,24 @@ def _names(group: h5g.GroupID, key: str) -> list[bytes]:
 
 def _expect_progress(size: int = 0) -> None:
     """Die unless called again soon. Processor time is counted, so a busy machine does no harm."""
-    if sys.platform != "win32":
+    if _confined:
         seconds = limits.HDF5_STALL_SECONDS + size / limits.HDF5_BYTES_PER_SECOND
         signal.setitimer(signal.ITIMER_PROF, seconds)
 
 
 def _confine(seconds: int, memory: int) -> None:
     """Limit this process from within, so that the limits hold even if its parent is killed."""
+    global _confined
     if sys.platform == "win32":
         return
     import resource
 
-    for timer in (signal.SIGALRM, signal.SIGPROF):
-        signal.signal(timer, signal.SIG_DFL)
+    _confined = True
+    # The host's handlers and blocked signals are inherited.
+    signal.set_wakeup_fd(-1)
+    for number in set(signal.Signals) - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
     signal.alarm(seconds)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     with contextlib.suppress(OSError, ValueError):  # not Linux, or already under a lower cap
@@ -287,16 +294,24 @@ def _survey(file: dict[str, Any], allowance: int, pipe: _Pipe) -> dict[str, Any]
         raise damaged(file["label"], str(cause) or type(error).__name__) from None
 
 
-def serve(request: dict[str, Any], stream: IO[bytes]) -> None:
+def answer(request: dict[str, Any], stream: IO[bytes]) -> None:
     allowance, pipe = request["allowance"], _Pipe(stream)
-    _confine(request["seconds"], limits.HDF5_MEMORY_BYTES + 2 * allowance)
-    answer: dict[str, Any]
+    found: dict[str, Any]
     try:
-        answer = {"files": [_survey(f, allowance - pipe.sent, pipe) for f in request["files"]]}
+        found = {"files": [_survey(f, allowance - pipe.sent, pipe) for f in request["files"]]}
     except ConversionError as error:
-        answer = {"error": str(error)}
-    report = json.dumps(answer | {"piped_bytes": pipe.sent}).encode()
+        found = {"error": str(error)}
+    report = json.dumps(found).encode()
     stream.write(report + len(report).to_bytes(8, "little"))
+
+
+def serve(request: dict[str, Any], stream: IO[bytes]) -> None:
+    """Answer as a child process."""
+    _confine(request["seconds"], limits.HDF5_MEMORY_BYTES + 2 * request["allowance"])
+    stream.write(READY)
+    stream.flush()
+    answer(request, stream)
+    stream.write(DONE)
     stream.flush()
 
 

@@ -1,6 +1,7 @@
 """The files of a model that has several, in a folder or a zip, and never any outside it."""
 
 import os
+import re
 import struct
 import zlib
 from collections.abc import Iterator
@@ -44,12 +45,23 @@ class Folder:
         if name not in self:
             raise _missing(self.label, name)
         member = self.path / name
-        if not Path(os.path.realpath(member)).is_relative_to(self.path.resolve()):
+        target, home = Path(os.path.realpath(member)), self.path.resolve()
+        if not (target.is_relative_to(home) or _is_hugging_face_blob(target, home)):
             raise ConversionError(
                 f"{member} is a link to a file outside the model's folder, and is not followed.\n"
                 "If you trust it, copy the folder with `cp -rL` and name the copy."
             )
         return Blob.of(member)
+
+
+def _is_hugging_face_blob(target: Path, folder: Path) -> bool:
+    """A snapshot's files are links to its repository's blobs, or on to those of the whole cache."""
+    return any(
+        re.fullmatch(r"[0-9a-f]{40,64}", target.name)
+        and target.parent in (repository / "blobs", repository.parent / "blobs" / target.name[:2])
+        for repository in (parent.parent for parent in folder.parents if parent.name == "snapshots")
+        if repository.name.startswith(("models--", "datasets--", "spaces--"))
+    )
 
 
 class Archive:

@@ -123,6 +123,30 @@ def test_links_may_not_leave_the_folder(tmp_path):
     assert "outside the model's folder" in refusal(folder)
 
 
+@pytest.mark.parametrize(
+    ("repository", "blob", "followed"),
+    [
+        ("models--a--b", f"models--a--b/blobs/{'ab' * 20}", True),
+        ("models--a--b", f"blobs/ab/{'ab' * 32}", True),
+        ("models--a--b", f"models--c--d/blobs/{'ab' * 20}", False),
+        ("models--a--b", "models--a--b/refs/main", False),
+        ("models--a--b", "blobs/to/token", False),
+        ("downloads", f"downloads/blobs/{'ab' * 20}", False),
+    ],
+)
+def test_a_hugging_face_snapshot_links_to_its_blobs_alone(tmp_path, repository, blob, followed):
+    revision, entry = tmp_path / repository / "snapshots/1f", tmp_path / repository / "blobs/etag"
+    for parent in (revision, entry.parent, (tmp_path / blob).parent):
+        parent.mkdir(parents=True, exist_ok=True)
+    member = files.write_folder(revision / "m") / "model.weights.h5"
+    entry.symlink_to(member.rename(tmp_path / blob))
+    member.symlink_to("../../../blobs/etag")
+    if followed:
+        assert read(member.parent).weights.groups
+    else:
+        assert "outside the model's folder" in refusal(member.parent)
+
+
 def test_a_changed_byte_in_a_zip(tmp_path):
     path = files.zip_folder(files.write_folder(tmp_path / "m"))
     path.write_bytes(path.read_bytes().replace(KERNEL.tobytes(), (KERNEL + 1).tobytes()))
@@ -161,3 +185,10 @@ def test_the_reader_fails_alone(tmp_path, monkeypatch, fault):
     monkeypatch.setattr(limits, "HDF5_STALL_SECONDS", 0.1)
     monkeypatch.setattr(hdf5_worker._Survey, "report", fault)
     assert "crashed or stalled" in refusal(files.write_tree(tmp_path / "w"))
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGALRM])
+def test_a_reader_that_is_killed_or_starved_is_no_fault_of_the_file(tmp_path, monkeypatch, number):
+    monkeypatch.setattr(hdf5_worker._Survey, "report", lambda _: os.kill(os.getpid(), number))
+    message = refusal(files.write_tree(tmp_path / "w"))
+    assert "Try again" in message and "damaged" not in message
