@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -15,6 +16,7 @@ import pytest
 import kerasbridge
 import reference_engine
 from kerasbridge import ConversionError
+from kerasbridge.exporters import FORMATS, choose_format
 from reference_engine import FileError
 from tests.cases import assert_matches
 from tests.corpus import FIXTURES
@@ -134,6 +136,11 @@ def test_convert_writes_under_no_name_of_another_format(model, tmp_path, name, t
     with pytest.raises(ConversionError, match="is named as"):
         kerasbridge.convert(model, tmp_path / name, to)
     assert not os.listdir(tmp_path)
+
+
+@pytest.mark.parametrize("to", FORMATS)
+def test_each_format_takes_its_default_name(to):
+    assert choose_format(to, Path(f"m{FORMATS[to].ending}")) == to
 
 
 def test_a_name_that_promises_no_format_takes_any(model, tmp_path):
