@@ -48,7 +48,7 @@ class Ranges:
         centre, spread = np.zeros(self.count), np.ones(self.count)
         fitted = [c.outputs[0] for c in self.graph.layers if c.kind.startswith(_STATISTICS)]
         fitted += [node.outputs[0] for node in self.graph.nodes if node.op.kind == "BatchNorm"]
-        made = [name for node in self.graph.nodes for name in node.outputs]
+        made = [name for node in self.graph.nodes if node.inputs for name in node.outputs]
         # What comes later here prevails: the last of any scaling, and the first statistics.
         for name in [*made, *(name for name in reversed(made) if name in fitted)]:
             if affine := self._affine(name):
@@ -84,8 +84,10 @@ class Ranges:
         pairs = zip(self.graph.inputs, self._split(joined), strict=True)
         values = {spec.name: x.astype(dtype_of(spec.kind, "float64")) for spec, x in pairs}
         for node in self.graph.nodes:
-            weightless = not node.op.weights or node.op.kind in ("Constant", "BatchNorm")
-            if weightless and all(name in values for name in filter(None, node.inputs)):
+            weightless = not node.op.weights or node.op.kind == "BatchNorm"
+            if node.op.kind == "Constant":  # it may be a large table, so it is not copied
+                values[node.outputs[0]] = node.op.run()[0]
+            elif weightless and all(name in values for name in filter(None, node.inputs)):
                 # These numbers are no valid ids for a table.
                 with np.errstate(all="ignore"), suppress(EngineError, IndexError):
                     outputs = _standardising(node.op).astype("float64").run(*operands(node, values))
