@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.verify.diagnosis import diagnose
-from kerasbridge.verify.inputs import generate
+from kerasbridge.verify.inputs import generate, sweep
 from kerasbridge.verify.judging import Judge
 from kerasbridge.verify.record import Batch
 from kerasbridge.verify.result import Result, Row
@@ -81,6 +81,7 @@ def _further(judge: Judge) -> list[Batch]:
         return []
     if judge.original.stateful and len(probes[0].inputs[0]) != len(judge.batches[0].inputs[0]):
         return []
+    probes += sweep(judge.original, probes[0])
     return [Batch(probe.label, probe.inputs, [], []) for probe in probes]
 
 

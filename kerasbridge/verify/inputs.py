@@ -15,6 +15,7 @@ from reference_engine.shapes import BATCH, Array, dtype_of
 
 # Keras' output of every layer is held in memory, and in a record: at most this many numbers.
 _GENERATED_VALUES, _USER_VALUES = 1 << 22, 1 << 26
+_SWEPT_VALUES = 1 << 24  # in all of a sweep of the token ids
 _USER_ROWS, _USER_BATCHES = 4096, 64
 _SCALES = (1, 0.1, 0.01, 1e-3, 1e-4, 10, 100)
 _FALLBACK_SIZES = (16, 32, 64, 128, 224, 256, 512, 1024)
@@ -60,6 +61,24 @@ def generate(graph: Graph) -> list[Probe]:
         _draw(graph, domains, recipe._replace(scale=recipe.scale * scale), seed)
         for seed, recipe in enumerate(_RECIPES)
     ]
+
+
+def sweep(graph: Graph, like: Probe) -> list[Probe]:
+    """Rows like those of `like` that go through all token ids, or as many as is affordable."""
+    _, domains = _calibrate(Model(graph, "numpy"), [_domain(graph, spec) for spec in graph.inputs])
+    counts = {index: d.tokens for index, d in enumerate(domains) if d.is_ids and d.tokens}
+    if not counts or not graph.splits_by_rows:
+        return []
+    needed = max(math.ceil(count / like.inputs[index].size) for index, count in counts.items())
+    copies = min(needed, _SWEPT_VALUES // _size(graph, [x.shape for x in like.inputs]))
+    if not copies:
+        return []
+    random, arrays = np.random.default_rng(0), [np.concatenate([x] * copies) for x in like.inputs]
+    for index, count in counts.items():
+        arrays[index] = np.resize(random.permutation(count), arrays[index].shape)
+    fixed = graph.stateful or any(next(iter(spec.declared), None) for spec in graph.inputs)
+    pieces = zip(*(np.split(x, copies if fixed else 1) for x in arrays), strict=True)
+    return [Probe("every token id", _cast(graph, list(piece))) for piece in pieces]
 
 
 def from_data(graph: Graph, arrays: Sequence[Any]) -> list[Probe]:

@@ -159,6 +159,10 @@ def test_rows_of_an_embedding_that_no_input_reaches_are_compared(text_model, tmp
             assert "in 2 of its 20,000 rows, first in row 7000" in result.message
         assert verify(text_model, Model(graph, "numpy", "float64"), **truth).verdict == "verified"
 
+    for converted, verdict in (Model(graph), "verified"), (faulty, "differs"):
+        export = kerasbridge.convert(converted, tmp_path / "m.onnx")
+        assert verify(text_model, export, replay=record).verdict == verdict
+
     refit = replace(faulty.graph, metadata={"approximate": {"layers": ["table"]}})
     assert verify(text_model, Model(refit, "numpy"), replay=record).verdict == "approximate"
 
