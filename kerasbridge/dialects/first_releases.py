@@ -15,7 +15,7 @@ Version = tuple[int, ...]
 
 # The first release in standalone Keras 1 and 2, in tf.keras and in Keras 3; after `..`, the last.
 # tf.keras goes by the version that it records: 2.2.4.15 is TensorFlow 1.14 and 1.15, 2.2.4.21 is
-# TensorFlow 2.0 and 2.1, 2.3 is TensorFlow 2.2, and 2.4 is TensorFlow 2.3 and 2.4.
+# TensorFlow 2.0 and 2.1, 2.3 is TensorFlow 2.2, 2.4 is TensorFlow 2.3, and 2.4.0.24 is 2.4.
 _CLASSES = """
 1.0         2.0       3.0   InputLayer Lambda Dense Activation Embedding Masking TimeDistributed
 1.0         2.0       3.0   Dropout GaussianDropout GaussianNoise ActivityRegularization
@@ -50,8 +50,9 @@ _CLASSES = """
 -           2.3       3.0   RandomRotation RandomTranslation RandomWidth RandomZoom
 -           2.3       -     SyncBatchNormalization
 -           2.4       3.0   CategoryEncoding Conv1DTranspose EinsumDense IntegerLookup
--           2.4       3.0   MultiHeadAttention
--           2.4       -     TFOpLambda SlicingOpLambda
+-           2.4.0.24  3.0   MultiHeadAttention
+-           2.4       -     TFOpLambda
+-           2.4.0.24  -     SlicingOpLambda
 -           2.6       3.0   ConvLSTM1D ConvLSTM3D
 -           2.7       3.0   DepthwiseConv1D
 -           2.9       3.0   RandomBrightness UnitNormalization
@@ -83,7 +84,7 @@ _ACTIVATIONS = """
 2.2.3       2.2.4     3.0   exponential
 -           2.0       3.0   leaky_relu log_softmax
 -           2.3       3.0   swish
--           2.4       3.0   gelu
+-           2.4.0.24  3.0   gelu
 -           2.13      3.0   mish
 -           -         3.0   silu
 -           -         3.0.1 hard_silu hard_swish

@@ -21,7 +21,6 @@ class Rules:
     """Every behaviour that depends on the writer. Lowerings read these, and never a version."""
 
     hard_sigmoid_slope: float
-    users_activations: frozenset[str]  # later Keras' own; until then, defined in several ways
     theano: bool  # `same` shifts windows to the left, and a clipped ReLU clips its slope too
     half_pixel_upsampling: bool
     batch_norm_divisor: Divisor  # of the stored statistic
@@ -81,8 +80,6 @@ class Watched:
 
 _TAKING_LISTS = """Add Subtract Multiply Average Maximum Minimum Concatenate Attention
 AdditiveAttention""".split()
-_ACTIVATIONS_OF_KERAS_3 = """celu glu hard_tanh hard_shrink soft_shrink squareplus sparse_plus
-sparse_sigmoid""".split()
 
 
 def rules_of(release: Release, backend: str) -> Rules:
@@ -92,11 +89,6 @@ def rules_of(release: Release, backend: str) -> Rules:
     tensorflow_1_13 = tfkeras and release < TENSORFLOW_1_15
     return Rules(
         hard_sigmoid_slope=1 / 6 if keras3 else 0.2,
-        users_activations=frozenset(
-            ["gelu"] * (not keras3 and not since("tfkeras", 2, 4))
-            + ["leaky_relu"] * (not keras3 and not tfkeras)
-            + _ACTIVATIONS_OF_KERAS_3 * (not keras3)
-        ),
         theano=theano,
         half_pixel_upsampling=keras3 or tfkeras,
         batch_norm_divisor=_batch_norm_divisor(release, theano),

@@ -131,6 +131,12 @@ def test_class_is_the_users_where_keras_lacks_it(path, stored, without, having):
     assert own.predict(X).shape == X.shape
 
 
+def test_gelu_is_the_users_in_tensorflow_2_3(path):
+    write_model(path, [3], layer("Activation", "a", activation="gelu"), version="2.4.0")
+    with pytest.raises(kerasbridge.ConversionError, match="def gelu"):
+        kerasbridge.load(path, keras_version="tf2.3")
+
+
 def test_namesake_without_the_settings_of_keras_class(path):
     write_model(path, [5, 3], layer("Attention", "a", (3,), (5,)))
     with pytest.raises(kerasbridge.ConversionError, match=r"def attention\(x, weights"):
