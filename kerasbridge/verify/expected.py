@@ -12,12 +12,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kerasbridge.data.csv_table import read_table
+from kerasbridge.data.layouts import Layout
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.verify.record import Batch
 from reference_engine import Model
 from reference_engine.feeds import cast_inputs
+from reference_engine.graph import Input
 from reference_engine.pieces import rows_per_piece
-from reference_engine.shapes import Array
+from reference_engine.shapes import BATCH, Array
 
 Expected = Path | ArrayLike | Sequence[ArrayLike]
 _FORMS = "Give one row for each sample of --input, in a form that `kerasbridge predict -o` writes."
@@ -101,7 +103,8 @@ def _columns(path: Path, shapes: list[tuple[int, ...]]) -> list[Array]:
         if len(named) == sum(widths):  # as `predict` writes it, where NaN is a value too
             table = np.array([[row[index] for index in named] for row in rows if row], float)
         else:
-            table = read_table(path, {sum(widths)}, False)[:]
+            layout = Layout(Input("outputs", (BATCH, sum(widths))), str(path))
+            table = read_table(path, layout, None)[:]
     if table.shape != ((*shapes[0], 1)[0], sum(widths)):
         return [table]
     parts = np.split(table, np.cumsum(widths)[:-1], axis=1)

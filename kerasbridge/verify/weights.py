@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kerasbridge.verify.errors import Error, along, distance, measure
+from reference_engine.activations import Activation
 from reference_engine.graph import Graph, Node
 from reference_engine.shapes import Array
 
@@ -66,13 +67,16 @@ def _partners(converted: Graph, fresh: Graph) -> Iterator[tuple[Node, Node]]:
 
 
 def _by_form(graph: Graph) -> dict[str, dict[str, Node]]:
-    """A constant means the same only in the same formula: x / 2 is also x * 0.5."""
+    """Weights mean the same only in the same formula: x / 2 is also x * 0.5, and larger weights
+    make up for a hard sigmoid of a lower slope."""
     formulas = defaultdict(list)
     for node in graph.nodes:
         formulas[node.layer].append(getattr(node.op, "function", node.op.kind))
     forms: dict[str, dict[str, Node]] = defaultdict(dict)
     for node in graph.nodes:
         if node.op.weights:
-            formula = formulas[node.layer] if node.op.kind == "Constant" else node.op.kind
-            forms[f"{formula} {node.op.weight_shapes()}"].setdefault(node.name, node)
+            op = node.op
+            functions = [value for value in op.settings().values() if isinstance(value, Activation)]
+            formula = formulas[node.layer] if op.kind == "Constant" else [op.kind, *functions]
+            forms[f"{formula} {op.weight_shapes()}"].setdefault(node.name, node)
     return forms

@@ -167,6 +167,16 @@ def test_rows_of_an_embedding_that_no_input_reaches_are_compared(text_model, tmp
     assert verify(text_model, Model(refit, "numpy"), replay=record).verdict == "approximate"
 
 
+def test_other_weights_for_another_slope_are_no_fault(write, tmp_path):
+    model = write((5, 3), recurrent("LSTM", "lstm", 3, 4, recurrent_activation="hard_sigmoid"))
+    in_keras_3 = kerasbridge.convert(model.path, tmp_path / "m.keras")
+    converted = kerasbridge.load(in_keras_3, backend="numpy")
+    kernels = (graph.ops["lstm"].weights["kernel"] for graph in (model.graph(), converted.graph))
+    assert not np.allclose(*kernels)
+    result = verify(model, converted, replay=made_up(model, tmp_path / "record"))
+    assert result.verdict == "verified"
+
+
 def test_the_recurrent_kernel_of_a_single_step_is_compared(write, tmp_path):
     model = write((1, 3), recurrent("LSTM", "lstm", 3, 4))
     faulty = Model(MISTAKES["transposed kernel"](model.graph(), "lstm"), "numpy")
