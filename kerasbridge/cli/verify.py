@@ -8,7 +8,7 @@ import click
 
 from kerasbridge.cli.shared import PATH, REFUSALS, SeveralInputs, progress_bar, reason, takes_model
 from kerasbridge.errors import ConversionError
-from kerasbridge.output import checked_target, new_file
+from kerasbridge.output import check_name, checked_target, new_file
 from kerasbridge.sources import Source
 from kerasbridge.verify import Result, reports
 from kerasbridge.verify import verify as run_verification
@@ -53,6 +53,7 @@ class _Reports:
         return Result(self.model, None, "", "not verified", message)
 
     def _write(self, path: Path, result: Result) -> None:
+        check_name(path, ".xml" if self.files[path] is reports.as_junit else ".html")
         with new_file(path) as temporary:
             temporary.write_text(self.files[path](result), "utf-8")
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from kerasbridge.data import open_inputs
 from kerasbridge.errors import ConversionError
-from kerasbridge.output import checked_target, new_file
+from kerasbridge.output import check_name, checked_target, new_file
 from kerasbridge.reading import Reading
 from kerasbridge.sources import Source
 from kerasbridge.spec import leaves
@@ -68,6 +68,7 @@ def verify(
     if record:
         others = [converted] if isinstance(converted, Path) else []
         checked_target(record, [*source.files, *input_files, *others])
+        check_name(record, ".npz")
     reading = source.read() if source.is_keras else None
     original = Model(reading.graph if reading else source.graph(), "numpy")
     graph = original.graph

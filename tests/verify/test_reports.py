@@ -93,6 +93,9 @@ def test_names_from_a_file_stay_text():
     ("arguments", "complaint"),
     [
         (["--report", KERAS1], "would replace the input"),
+        (["--junit", "r.h5"], "named as an HDF5 file"),
+        (["--report", "r.xml"], "named as XML"),
+        (["--record", "r.keras"], "named as a Keras archive"),
         (["--junit", "absent/r.xml"], "does not exist"),
         (["--junit", "same", "--report", "same"], "a file of their own"),
         (["--python", "absent"], "not a Python interpreter"),
