@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from threadpoolctl import threadpool_limits
 
 import kerasbridge
 import reference_engine as engine
@@ -91,6 +92,7 @@ def described(model: engine.Model) -> str:
 
 def main() -> None:
     engine.set_threads(1)  # so that the CPU time is one core's; no result depends on it
+    threadpool_limits(1, "blas")
     rows = []
     for name, job in jobs().items():
         if any(part in name for part in sys.argv[1:] or [""]):

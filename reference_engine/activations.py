@@ -119,6 +119,7 @@ DEFAULT_PARAMETERS = {
     "soft_shrink": 0.5,
     "squareplus": 4.0,
 }
+_PROMOTING = 3.4e38  # from here on, NumPy 1 lets a Python number turn float32 into float64
 ACROSS_LAST_AXIS = frozenset({"softmax", "log_softmax", "sparsemax"})
 
 
@@ -147,7 +148,13 @@ class Activation:
     @cached_property
     def function(self) -> Callable[[Array], Array]:
         function, parameter = FUNCTIONS[self.name], self.parameter
-        return function if parameter is None else lambda x: function(x, parameter)
+        if parameter is None:
+            return function
+        if abs(parameter) < _PROMOTING:
+            return lambda x: function(x, parameter)
+        return lambda x: function(
+            x, x.dtype.type(parameter) if isinstance(x, np.ndarray) else parameter
+        )
 
     @property
     def elementwise(self) -> bool:

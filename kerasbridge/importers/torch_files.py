@@ -1,6 +1,5 @@
 """The tensors of a state_dict, from safetensors or from what `torch.save` wrote."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -58,8 +57,8 @@ def _pickled(blob: Blob) -> dict[str, np.ndarray]:
             f"Install torch {_SAFE_TORCH} or later, or save the state_dict as safetensors."
         )
     try:
-        # By its name, torch would take the file for safetensors; and it warns of what it refuses.
-        with blob.path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+        # By its name, torch would take the file for safetensors.
+        with blob.path.open("rb") as file:
             saved = torch.load(file, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle can raise anything
         raise ConversionError(

@@ -19,7 +19,8 @@ def test_short_rows(shape, rng):
         operand = x > 1 if function == "any" else x
         (y,) = Reduce(function, (x.ndim - 1,), keepdims).run(operand)
         expected = getattr(np, function)(operand, -1, keepdims=keepdims)
-        np.testing.assert_allclose(y, expected, atol=1e-14, strict=True)
+        np.testing.assert_allclose(y, expected, atol=1e-14)
+        assert (y.shape, y.dtype) == (expected.shape, expected.dtype)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,9 @@ def test_resizing_is_the_product_with_its_matrix(method, antialias, rng):
         op = Resize(1, size=size, method=method, antialias=antialias)
         x = rng.standard_normal((2, length, 3), np.float32)
         expected = np.einsum("nsc,st->ntc", x, op.matrix(length))
-        np.testing.assert_allclose(op.run(x)[0], expected, atol=1e-6, strict=True)
+        (y,) = op.run(x)
+        np.testing.assert_allclose(y, expected, atol=1e-6)
+        assert (y.shape, y.dtype) == (expected.shape, expected.dtype)
 
 
 def test_resizing_keeps_a_nan_local():
