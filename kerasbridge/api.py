@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from kerasbridge.containers import is_fused
@@ -24,19 +25,25 @@ def source_of(
     weights: PathLike | None = None,
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
+    reset_states: bool = False,
 ) -> Source:
-    return Source(Path(path), Path(weights) if weights else None, custom_layers, keras_version)
+    weights = Path(weights) if weights else None
+    return Source(Path(path), weights, custom_layers, keras_version, reset_states=reset_states)
 
 
 @contextmanager
 def _opened(
-    model: File, weights: File | None, custom_layers: CustomLayers | None, keras_version: str | None
+    model: File,
+    weights: File | None,
+    custom_layers: CustomLayers | None,
+    keras_version: str | None,
+    reset_states: bool,
 ) -> Iterator[tuple[Source, list[Path]]]:
     """The source, and the files that an output must spare."""
     # Empty bytes are a download that failed, and must not pass for no weights.
     separate = nullcontext() if weights is None or weights == "" else on_disk(weights, "<weights>")
     with on_disk(model, "<model>") as path, separate as weights_path:
-        source = Source(path, weights_path, custom_layers, keras_version)
+        source = source_of(path, weights_path, custom_layers, keras_version, reset_states)
         named = [found for file in (model, weights) if file and (found := path_of(file))]
         yield source, [*named, *source.files]
 
@@ -47,6 +54,7 @@ def load(
     custom_layers: CustomLayers | None = None,
     *,
     keras_version: str | None = None,
+    reset_states: bool = False,
     backend: Backend = "auto",
     dtype: Precision | None = None,
 ) -> Model:
@@ -55,10 +63,11 @@ def load(
     The model and `weights` are paths, bytes or file objects.
     `custom_layers` maps the name or class of a Lambda or custom layer to a NumPy function.
     `keras_version` is for a file that records none. `dtype` defaults to the model's own.
+    `reset_states` starts a stateful model from zeros, and not from the state in its file.
     """
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
-    with _opened(path, weights, custom_layers, keras_version) as (source, files):
+    with _opened(path, weights, custom_layers, keras_version, reset_states) as (source, files):
         model = Model(source.graph(dtype), backend, dtype)
         if not is_fused(source.path):
             model.origins = tuple(file.resolve() for file in files)
@@ -73,6 +82,7 @@ def convert(
     weights: File | None = None,
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
+    reset_states: bool = False,
     strict: bool = False,
     expose_state: bool = False,
 ) -> Path:
@@ -94,8 +104,12 @@ def convert(
                 "Pass weights, custom_layers and keras_version to kerasbridge.load."
             )
         graph, inputs = source.graph, list(source.origins)
+        graph = replace(graph, states={}) if reset_states else graph
     else:
-        with _opened(source, weights, custom_layers, keras_version) as (opened, inputs):
+        with _opened(source, weights, custom_layers, keras_version, reset_states) as (
+            opened,
+            inputs,
+        ):
             graph = opened.graph()
     if strict:
         require_strict(graph)

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from kerasbridge import containers
 from kerasbridge.gates import LETTERS
 from kerasbridge.raw import RawModel
-from kerasbridge.reading import Reading, understand
+from kerasbridge.reading import Reading
 from kerasbridge.sources import Source
 from kerasbridge.spec import LayerSpec
 from kerasbridge.strict import departures
@@ -23,11 +22,11 @@ def inspect(source: Source) -> Facts:
     if not source.is_keras:
         container = "Python architecture" if source.is_python else "fused file"
         return {"file": str(source.path), "container": container} | describe(source.graph())
-    raw = containers.read(source.path, source.weights, fork=source.fork)
+    raw = source.raw()
     head = {"file": str(source.path), "container": raw.container}
     if raw.config is None:
         return head | _weights_only(raw)
-    reading = understand(raw, str(source), source.custom_layers(), source.keras_version)
+    reading = source.read(raw=raw)
     if raw.weights is None or reading.lowered.graph is None:
         return head | _blocked(reading)
     return head | describe(reading.graph)

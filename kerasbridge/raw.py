@@ -5,6 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+DIRECTIONS = ("forward_layer", "backward_layer")  # of a Bidirectional
+
 
 class StoredArray(NamedTuple):
     name: str
@@ -23,6 +25,8 @@ class StoredWeights:
     layout: Literal["listed", "tree"]
     groups: dict[str, list[StoredArray]]
     layer_names: dict[str, str] = field(default_factory=dict)  # by group, where a tree has them
+    # What stateful layers had reached, by path: ("encoder", "bidirectional", "forward_layer").
+    states: dict[tuple[str, ...], list[np.ndarray]] = field(default_factory=dict)
 
 
 @dataclass

@@ -1,13 +1,14 @@
 """What users name as MODEL: a Keras file, a fused file, or their own `.py` architecture."""
 
 import runpy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kerasbridge import containers
 from kerasbridge.errors import ConversionError
 from kerasbridge.lowering.custom import CustomLayers
+from kerasbridge.raw import RawModel
 from kerasbridge.reading import Reading, understand
 from reference_engine import EngineError, Sequential
 from reference_engine.file import read_graph
@@ -27,6 +28,7 @@ class Source:
     custom: CustomLayers | Path | None = None  # the functions, or the user's file of them
     keras_version: str | None = None
     fork: bool = False  # see `containers.read`
+    reset_states: bool = False  # start from zeros, and not from a stored state
 
     def __str__(self) -> str:
         return f"{self.path} with the weights {self.weights}" if self.weights else str(self.path)
@@ -53,9 +55,15 @@ class Source:
             raise ConversionError("custom_layers must be a dictionary from names to functions")
         return functions
 
-    def read(self, dtype: Precision | None = None) -> Reading:
-        """The Keras model, whether or not it can be converted."""
+    def raw(self) -> RawModel:
         raw = containers.read(self.path, self.weights, fork=self.fork)
+        if raw.weights and self.reset_states:
+            raw.weights.states = {}
+        return raw
+
+    def read(self, dtype: Precision | None = None, raw: RawModel | None = None) -> Reading:
+        """The Keras model, whether or not it can be converted."""
+        raw = raw or self.raw()
         return understand(raw, str(self), self.custom_layers(), self.keras_version, dtype)
 
     def graph(self, dtype: Precision | None = None) -> Graph:
@@ -66,9 +74,10 @@ class Source:
         if self.weights:
             raise ConversionError(f"{self.path} is a fused file, which takes no other weights.")
         try:
-            return read_graph(self.path)
+            graph = read_graph(self.path)
         except (EngineError, OSError) as error:
             raise ConversionError(str(error)) from error
+        return replace(graph, states={}) if self.reset_states else graph
 
     def _architecture(self) -> Sequential:
         from kerasbridge.importers.weights import load_weights

@@ -36,6 +36,7 @@ class LayerSpec:
     inner: dict[str, "LayerSpec"] = field(default_factory=dict)
     model: "ModelSpec | None" = None  # for a nested model
     weights: dict[str, np.ndarray] = field(default_factory=dict)
+    states: list[np.ndarray] = field(default_factory=list)  # to start from, if it is stateful
     notes: list[str] = field(default_factory=list)
     problem: str | None = None  # why its weights could not be bound
 

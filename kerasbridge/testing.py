@@ -20,6 +20,7 @@ def assert_parity(
     weights: PathLike | None = None,
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
+    reset_states: bool = False,
     inputs: Any = None,
     window: int | None = None,
     expect: Any = None,
@@ -35,7 +36,7 @@ def assert_parity(
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     result = verify(
-        source_of(model, weights, custom_layers, keras_version),
+        source_of(model, weights, custom_layers, keras_version, reset_states),
         converted if isinstance(converted, Model) else _path(converted),
         input_files=[Path(inputs)] if _is_path(inputs) else [],
         inputs=None if _is_path(inputs) else inputs,

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
+import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
@@ -20,6 +21,7 @@ from reference_engine.shapes import MAX_VALUE_ELEMENTS, Array, Kind, free
 FORMAT_VERSION = 1
 METADATA_KEY = "reference_engine"  # a single key, because several are written in random order
 
+_STATE_ROLES = ("state_h", "state_c")  # tensors beside the weights of a stateful op
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
 # What readers of a graph's metadata rely on. Other keys pass unchecked.
 _METADATA_TYPES: dict[str, Any] = {
@@ -56,6 +58,9 @@ def write_graph(graph: Graph, path: Path) -> None:
         for name, op in graph.ops.items()
         for role, array in op.weights.items()
     }
+    for name, state in graph.states.items():
+        for role, array in zip(_STATE_ROLES, state, strict=False):
+            tensors[f"{name}/{role}"] = np.ascontiguousarray(array)
     with replacing(path) as temporary:
         try:
             save_file(tensors, temporary, {METADATA_KEY: text})
@@ -113,6 +118,11 @@ def _graph(document: dict[str, Any], tensors: dict[str, Array]) -> Graph:
         array.flags.writeable = False  # so that the op shares it
         name, _, role = key.rpartition("/")
         weights.setdefault(name, {})[role] = array
+    states = {
+        name: tuple(held.pop(role).astype(dtype) for role in _STATE_ROLES if role in held)
+        for name, held in weights.items()
+        if _STATE_ROLES[0] in held
+    }
     described = _typed(document["ops"], dict)
     ops = {name: _op(name, described[name], weights.pop(name, {}), dtype) for name in described}
     if weights:
@@ -126,6 +136,7 @@ def _graph(document: dict[str, Any], tensors: dict[str, Array]) -> Graph:
         layers=tuple(_record(LayerCall, layer) for layer in document["layers"]),
         metadata=_metadata(document),
         dtype=dtype,
+        states=states,
     )
 
 

@@ -9,7 +9,16 @@ from reference_engine.errors import ConfigError, ShapeError
 from reference_engine.forks import cached_property
 from reference_engine.ops import Op
 from reference_engine.ops.base import Precision
-from reference_engine.shapes import BATCH, Free, Kind, Shape, TensorType, check_size, varies_with
+from reference_engine.shapes import (
+    BATCH,
+    Array,
+    Free,
+    Kind,
+    Shape,
+    TensorType,
+    check_size,
+    varies_with,
+)
 
 
 class Input(NamedTuple):
@@ -46,6 +55,8 @@ class Graph:
     layers: tuple[LayerCall, ...] = ()
     metadata: Mapping[str, Any] = field(default_factory=dict)  # JSON: the source, its writer
     dtype: Precision = "float32"
+    # By op, the state that a stateful layer starts from, where that is not zero.
+    states: Mapping[str, tuple[Array, ...]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         if not self.inputs or not self.outputs:
@@ -63,6 +74,9 @@ class Graph:
         for spec in self.inputs:
             check_size(spec.shape)
         self.types  # noqa: B018 - inference is the check of every other shape
+        for node in self.nodes:
+            if node.name in self.states:
+                _check_state(node, self.states[node.name], self.types)
 
     @cached_property
     def ops(self) -> dict[str, Op]:
@@ -123,7 +137,9 @@ class Graph:
     def astype(self, dtype: Precision) -> "Graph":
         if dtype == self.dtype and all(op.dtype == dtype for op in self.ops.values()):
             return self
-        return self.with_ops({name: op.astype(dtype) for name, op in self.ops.items()}, dtype=dtype)
+        ops = {name: op.astype(dtype) for name, op in self.ops.items()}
+        states = {name: tuple(a.astype(dtype) for a in held) for name, held in self.states.items()}
+        return self.with_ops(ops, dtype=dtype, states=states)
 
 
 def upstream(nodes: Sequence[Node], values: Iterable[str | None]) -> set[str | None]:
@@ -152,6 +168,14 @@ def _define(known: set[str | None], name: str) -> None:
     if name in known:
         raise ConfigError(f"two values are named {name!r}")
     known.add(name)
+
+
+def _check_state(node: Node, state: tuple[Array, ...], types: Mapping[str, TensorType]) -> None:
+    shapes = [array.shape for array in state]
+    rows = shapes[0][:1] if shapes else ()
+    wanted = [rows + types[name].shape[1:] for name in node.outputs[1:]]
+    if not getattr(node.op, "stateful", False) or shapes != wanted:
+        raise ShapeError(f"layer {node.layer!r} cannot start from a state of the shapes {shapes}")
 
 
 def _check_wiring(node: Node, known: set[str | None]) -> None:

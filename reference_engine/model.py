@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,7 +37,7 @@ class Model(Trainable):
         check_backend(backend)
         self.graph = graph.astype(dtype or graph.dtype)
         self.backend = backend
-        self._carried: dict[str, tuple[Array, ...]] = {}  # by op, in a stateful model
+        self._carried = dict(self.graph.states)  # by op, in a stateful model
         self._lock = ProcessLock()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -102,11 +103,14 @@ class Model(Trainable):
         return outputs[0] if len(outputs) == 1 else list(outputs)
 
     def reset_states(self) -> None:
+        """Go on from zeros. A state that came with the model is gone, also from what is saved."""
         self._carried = {}
+        if self.graph.states:
+            self.graph = replace(self.graph, states={})
 
     def initial_state(self, batch_size: int = 1) -> State:
         """The state before the first chunk, for `batch_size` parallel streams."""
-        return self._streamer.initial_state(batch_size)
+        return self._streamer.initial_state(batch_size, self.graph.states)
 
     def stream(self, chunk: Any, state: Mapping[str, Array]) -> tuple[Any, State]:
         """The outputs for the next steps, and the state after them. `state` is left unchanged."""
@@ -121,11 +125,11 @@ class Model(Trainable):
         """Every value of the graph by name, from one pass.
 
         Nodes read `substitutes` in place of the values so named, which isolates their own error.
-        Stateful layers start from zero, or from `carried`, which is then updated.
+        Stateful layers start as the model did, or from `carried`, which is then updated.
         """
         inputs = cast_inputs(self.graph, self._feeds.accept(x)[0])
         values = {spec.name: array for spec, array in zip(self.graph.inputs, inputs, strict=True)}
-        inner = self._carrying({} if carried is None else carried)
+        inner = self._carrying(dict(self.graph.states) if carried is None else carried)
 
         def record(node: Node, kernel: Kernel, arguments: list[Array]) -> tuple[Array, ...]:
             arguments = [

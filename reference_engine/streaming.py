@@ -1,6 +1,6 @@
 """What a causal graph must remember, so that chunks of steps give the result of a single pass."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -83,13 +83,21 @@ class Streamer:
             for key, (node, carrier) in self.carriers.items()
         }
 
-    def initial_state(self, rows: int) -> State:
+    def initial_state(self, rows: int, stored: Mapping[str, tuple[Array, ...]] = {}) -> State:
         if not isinstance(rows, int | np.integer) or rows < 1:
             raise StreamError(f"batch_size must be a whole number of at least 1, not {rows!r}")
         try:
             memories = self._memories(int(rows))
         except ShapeError as error:
             raise StreamError(f"cannot stream {rows} rows: {error}") from error
+        for key, (node, _) in self.carriers.items():
+            for part, array in zip(memories[key], stored.get(node.name, ()), strict=False):
+                if len(array) != rows:
+                    raise StreamError(
+                        f"layer {node.layer!r} starts from a stored state of {len(array)} rows, "
+                        f"not {rows}; pass that batch_size, or call reset_states() first"
+                    )
+                memories[key][part] = array.copy()
         state = {f"{key}/{part}": memories[key][part] for key in memories for part in memories[key]}
         return state | {"rows": np.array(rows)}
 

@@ -43,16 +43,21 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
         "--custom", type=PATH, metavar="FILE.py", help="Your file that defines custom_layers."
     )
     @click.option("--keras-version", metavar="X.Y", help="The writer, if the file does not say.")
+    @click.option("--reset-states", is_flag=True, help="Start from zeros, not a stored state.")
     @wraps(command)
     def wrapped(
         model: Path,
         weights: Path | None,
         custom: Path | None,
         keras_version: str | None,
+        reset_states: bool,
         **rest: Any,
     ) -> None:
         try:
-            command(Source(model, weights, custom, keras_version, fork=True), **rest)
+            source = Source(
+                model, weights, custom, keras_version, fork=True, reset_states=reset_states
+            )
+            command(source, **rest)
         except BrokenPipeError:
             raise  # no refusal: `orderly_exit` ends quietly
         except REFUSALS as error:

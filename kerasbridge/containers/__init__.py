@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from kerasbridge.containers import hdf5, json_text, keras_archive, strangers
@@ -39,7 +40,7 @@ def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> Raw
     return RawModel(
         f"{first.container} + {second.container}",
         first.config,
-        second.weights,
+        replace(second.weights, states={}),  # as in Keras, only loading a model restores them
         first.keras_version or second.keras_version,
         second.backend or first.backend,  # kernels are flipped or not as they were trained
     )

@@ -85,6 +85,12 @@ class Ownership:
     def sublayers(self, layer: Node) -> list[Node]:
         return self._unique(node for _, node in self._attributes(layer) if node.kind in _LAYERS)
 
+    def states(self, layer: Node) -> list[Node]:
+        """The variables in which a stateful layer carries its state, cell by cell."""
+        holders = [node.children for node in (layer.children.get("keras_api"), layer) if node]
+        held = next((holder["states"] for holder in holders if "states" in holder), None)
+        return [node for _, node in self._attributes(held) if node.variable] if held else []
+
     def own_variables(self, layer: Node) -> list[Node]:
         trainable, others = self._own(layer)
         return self._unique(trainable + others)

@@ -1,5 +1,6 @@
 """A Keras SavedModel, presented like the HDF5 file of the same model. Its graph is never read."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -11,7 +12,7 @@ from kerasbridge.containers.members import Folder
 from kerasbridge.containers.object_graph import Node, Ownership
 from kerasbridge.containers.protobuf import Budget, Message
 from kerasbridge.errors import ConversionError
-from kerasbridge.raw import RawModel, StoredArray, StoredWeights
+from kerasbridge.raw import DIRECTIONS, RawModel, StoredArray, StoredWeights
 
 _METADATA = "keras_metadata.pb"
 _META_GRAPH, _OBJECT_GRAPH = 2, 7  # field numbers in saved_model.proto and meta_graph.proto
@@ -84,7 +85,22 @@ class _Reader:
                 raise ValueError(f"{variable.variable_name!r} has no saved value")
             return StoredArray(variable.variable_name, checkpoint.array(variable.checkpoint_key))
 
-        return StoredWeights("listed", {name: list(map(stored, owned[name])) for name in owned})
+        groups = {name: list(map(stored, owned[name])) for name in owned}
+        states = {path: [stored(v).value for v in held] for path, held in self._states(root, ())}
+        return StoredWeights("listed", groups, states=states)
+
+    def _states(
+        self, layer: Node, path: tuple[str, ...]
+    ) -> Iterator[tuple[tuple[str, ...], list[Node]]]:
+        self.budget.spend(len(path))
+        if layer.is_model:
+            parts = {self._text(part, "name"): part for part in self.ownership.sublayers(layer)}
+        else:
+            parts = {name: layer.children[name] for name in DIRECTIONS if name in layer.children}
+        if layer.kind == "_tf_keras_rnn_layer" and (held := self.ownership.states(layer)):
+            yield path, held
+        for name, part in parts.items():
+            yield from self._states(part, (*path, name))
 
     def _message(self, blob: Blob) -> Message:
         if not blob.peek(0, 1).startswith((b"\x08", b"\x0a")):  # both files open with field 1

@@ -1,7 +1,7 @@
 """Gives a container's contents the meaning that they had for the Keras that wrote them."""
 
 from kerasbridge.dialects import backends, keras1
-from kerasbridge.dialects.binding import IsOpaque, bind_weights
+from kerasbridge.dialects.binding import IsOpaque, bind_states, bind_weights
 from kerasbridge.dialects.releases import Writer
 from kerasbridge.dialects.topology import parse_model
 from kerasbridge.dialects.values import decode
@@ -16,6 +16,7 @@ def interpret(raw: RawModel, writer: Writer, opaque: IsOpaque) -> ModelSpec:
         model = parse_model(decode(raw.config), writer)
         if raw.weights is not None:
             bind_weights(model, raw.weights, writer, opaque)
+            bind_states(model, raw.weights)
     except MALFORMED as error:
         raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
     for layer in model.walk():

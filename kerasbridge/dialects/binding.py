@@ -29,6 +29,18 @@ def bind_weights(model: ModelSpec, stored: StoredWeights, writer: Writer, opaque
         raise _mismatch(f"no layer takes the arrays under {sorted(tree.groups)[:5]}")
 
 
+def bind_states(model: ModelSpec, stored: StoredWeights) -> None:
+    def bind(layer: LayerSpec, path: tuple[str, ...]) -> None:
+        if any(array.any() for array in stored.states.get(path, ())):
+            layer.states = stored.states[path]
+        parts = {part.name: part for part in layer.children} if layer.model else layer.inner
+        for name, part in parts.items():
+            bind(part, (*path, name))
+
+    for layer in model.layers:
+        bind(layer, (layer.name,))
+
+
 def _mismatch(cause: str) -> ConversionError:
     return ConversionError(f"the weights do not belong to this architecture: {cause}")
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kerasbridge.errors import ConversionError
+from kerasbridge.exporters.refusal import Refusals
 from kerasbridge.output import check_name, new_file, new_folder
 from reference_engine.file import write_graph
 from reference_engine.graph import Graph
@@ -53,6 +54,16 @@ def export(
     """Write the output whole or not at all, and never over one of `inputs`."""
     if expose_state and to != "onnx":
         raise ConversionError("Only the ONNX export can expose a model's state.")
+    if to != "fused":
+        _require_zero_states(graph, to)
     write = write_graph if to == "fused" else import_module(f"{__name__}.{to}").write
     with (new_folder if FORMATS[to].folder else new_file)(destination, inputs=inputs) as temporary:
         write(graph, temporary, **({"expose_state": True} if expose_state else {}))
+
+
+def _require_zero_states(graph: Graph, to: str) -> None:
+    refusals = Refusals(to)
+    for node in graph.nodes:
+        if node.name in graph.states:
+            refusals.add(node.layer, "it starts from a stored state, which only a fused file holds")
+    refusals.check("Pass --reset-states to start from zeros, or call model.reset_states() first.")

@@ -2,14 +2,16 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.lowering.custom import CustomLayers
-from kerasbridge.raw import RawModel, StoredArray, StoredWeights
+from kerasbridge.raw import DIRECTIONS, RawModel, StoredArray, StoredWeights
 from kerasbridge.reading import understand
+from kerasbridge.spec import leaves
 from reference_engine import Model
 from reference_engine.model import Backend
 from reference_engine.ops.base import Precision
@@ -22,7 +24,7 @@ def from_keras(
     backend: Backend = "auto",
     dtype: Precision | None = None,
 ) -> Model:
-    """Convert a built Sequential or Functional model. Its weights are copied."""
+    """Convert a built Sequential or Functional model. Its weights and states are copied."""
     label = f"the Keras model {getattr(keras_model, 'name', type(keras_model).__name__)!r}"
     try:
         config = json.loads(keras_model.to_json())
@@ -34,8 +36,21 @@ def from_keras(
         raise ConversionError(f"Cannot convert {label}: it gives no config ({error})") from error
     # Keras 3 leaves its version out of the JSON.
     version = config.get("keras_version") or sys.modules["keras"].__version__
-    raw = RawModel("live model", config, StoredWeights("listed", groups), version)
+    weights = StoredWeights("listed", groups, states=dict(_states(keras_model, ())))
+    raw = RawModel("live model", config, weights, version)
     return Model(understand(raw, label, custom_layers, dtype=dtype).graph, backend, dtype)
+
+
+def _states(
+    layer: Any, path: tuple[str, ...]
+) -> Iterator[tuple[tuple[str, ...], list[np.ndarray]]]:
+    parts = {part.name: part for part in getattr(layer, "layers", ())}
+    parts |= {name: getattr(layer, name) for name in DIRECTIONS if hasattr(layer, name)}
+    if not parts and getattr(layer, "stateful", False):
+        held = leaves(getattr(layer, "states", None))
+        yield path, [_stored(state).value for state in held if state is not None]
+    for name, part in parts.items():
+        yield from _states(part, (*path, name))
 
 
 def _stored(variable: Any) -> StoredArray:

@@ -81,6 +81,7 @@ def _job(source: Source, reading: Reading) -> dict[str, Any]:
     return {
         "model": os.path.abspath(source.path),
         "weights": source.weights and os.path.abspath(source.weights),
+        "reset_states": source.reset_states,
         "modules": suitability.modules_for(reading.writer),
         "major": reading.writer.releases[-1].version[0],
         "backends": suitability.backends_for(reading),

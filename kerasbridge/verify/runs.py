@@ -51,7 +51,7 @@ class EngineRun:
         self.layers = {(run.call.name, run.call.call): run for run in _layers(graph)}
         self.outputs: list[list[Array]] = []
         # A model of its own, so that the caller's keeps its state.
-        fresh, chained, alone = Model(graph, model.backend), Carried(), Carried()
+        fresh, chained, alone = Model(graph, model.backend), dict(graph.states), dict(graph.states)
         with np.errstate(all="ignore"):
             for batch in batches:
                 y = fresh.predict(batch.inputs, len(batch.inputs[0]))  # one batch, as Keras had

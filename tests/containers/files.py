@@ -81,7 +81,7 @@ def zip_folder(folder, method=zipfile.ZIP_STORED):
     return path
 
 
-def unpack_saved_models(folder):
-    with tarfile.open(Path(__file__).with_name("saved_models.tar.xz")) as archive:
+def unpack_saved_models(folder, name="saved_models"):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
         archive.extractall(folder, filter="data")
     return folder

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any, Iterator, Optional
 
 from .guard import Guard, Unsafe
+from .states import restore_states
 from .windows_names import write_renamed
 
 
@@ -47,6 +48,8 @@ def load(keras: Any, job: dict, guard: Guard, custom: dict) -> Any:
         status = model.load_weights(_alias(weights))
         if hasattr(status, "assert_existing_objects_matched") and not custom:
             status.assert_existing_objects_matched()
+    if container == ".savedmodel" and not job["weights"] and not job["reset_states"]:
+        restore_states(model, _alias(path))
     return model
 
 
