@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kerasbridge.containers import is_fused
+from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.errors import ConversionError
 from kerasbridge.exporters import FORMATS, choose_format, export
 from kerasbridge.lowering.custom import CustomLayers
@@ -25,10 +26,18 @@ def source_of(
     weights: PathLike | None = None,
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
+    weights_by: WeightsBy | None = None,
     reset_states: bool = False,
 ) -> Source:
     weights = Path(weights) if weights else None
-    return Source(Path(path), weights, custom_layers, keras_version, reset_states=reset_states)
+    return Source(
+        Path(path),
+        weights,
+        custom_layers,
+        keras_version,
+        weights_by=weights_by,
+        reset_states=reset_states,
+    )
 
 
 @contextmanager
@@ -37,13 +46,16 @@ def _opened(
     weights: File | None,
     custom_layers: CustomLayers | None,
     keras_version: str | None,
+    weights_by: WeightsBy | None,
     reset_states: bool,
 ) -> Iterator[tuple[Source, list[Path]]]:
     """The source, and the files that an output must spare."""
     # Empty bytes are a download that failed, and must not pass for no weights.
     separate = nullcontext() if weights is None or weights == "" else on_disk(weights, "<weights>")
     with on_disk(model, "<model>") as path, separate as weights_path:
-        source = source_of(path, weights_path, custom_layers, keras_version, reset_states)
+        source = source_of(
+            path, weights_path, custom_layers, keras_version, weights_by, reset_states
+        )
         named = [found for file in (model, weights) if file and (found := path_of(file))]
         yield source, [*named, *source.files]
 
@@ -54,6 +66,7 @@ def load(
     custom_layers: CustomLayers | None = None,
     *,
     keras_version: str | None = None,
+    weights_by: WeightsBy | None = None,
     reset_states: bool = False,
     backend: Backend = "auto",
     dtype: Precision | None = None,
@@ -63,11 +76,13 @@ def load(
     The model and `weights` are paths, bytes or file objects.
     `custom_layers` maps the name or class of a Lambda or custom layer to a NumPy function.
     `keras_version` is for a file that records none. `dtype` defaults to the model's own.
+    `weights_by` says whether `weights` go by "order" or by "name", where the two disagree.
     `reset_states` starts a stateful model from zeros, and not from the state in its file.
     """
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
-    with _opened(path, weights, custom_layers, keras_version, reset_states) as (source, files):
+    options = custom_layers, keras_version, weights_by, reset_states
+    with _opened(path, weights, *options) as (source, files):
         model = Model(source.graph(dtype), backend, dtype)
         if not is_fused(source.path):
             model.origins = tuple(file.resolve() for file in files)
@@ -82,6 +97,7 @@ def convert(
     weights: File | None = None,
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
+    weights_by: WeightsBy | None = None,
     reset_states: bool = False,
     strict: bool = False,
     expose_state: bool = False,
@@ -98,18 +114,16 @@ def convert(
             raise ConversionError("A model in memory needs a destination.")
         path = beside(Path(source), FORMATS[to].ending)
     if isinstance(source, Model):
-        if weights is not None or custom_layers or keras_version:
+        if weights is not None or custom_layers or keras_version or weights_by:
             raise ConversionError(
                 "A model in memory is already read.\n"
-                "Pass weights, custom_layers and keras_version to kerasbridge.load."
+                "Pass weights, weights_by, custom_layers and keras_version to kerasbridge.load."
             )
         graph, inputs = source.graph, list(source.origins)
         graph = replace(graph, states={}) if reset_states else graph
     else:
-        with _opened(source, weights, custom_layers, keras_version, reset_states) as (
-            opened,
-            inputs,
-        ):
+        options = custom_layers, keras_version, weights_by, reset_states
+        with _opened(source, weights, *options) as (opened, inputs):
             graph = opened.graph()
     if strict:
         require_strict(graph)

@@ -36,3 +36,4 @@ class RawModel:
     weights: StoredWeights | None  # None for an architecture alone
     keras_version: str | None = None
     backend: str | None = None
+    weights_file: "RawModel | None" = None  # if the weights are another file's: all that it holds

@@ -1,9 +1,12 @@
 """From a container's contents to a graph: dialect, then lowering."""
 
 from dataclasses import dataclass
+from typing import get_args
 
 from kerasbridge.dialects import interpret
-from kerasbridge.dialects.releases import Writer, identify
+from kerasbridge.dialects.pairing import WeightsBy
+from kerasbridge.dialects.releases import Writer
+from kerasbridge.dialects.writers import Writers, writers_of
 from kerasbridge.errors import ConversionError
 from kerasbridge.lowering import Lowered, lower
 from kerasbridge.lowering.custom import CustomLayers, supplied_for
@@ -20,9 +23,14 @@ class Reading:
 
     label: str  # names the source in messages
     raw: RawModel
-    writer: Writer
+    writers: Writers
     spec: ModelSpec
     lowered: Lowered
+
+    @property
+    def writer(self) -> Writer:
+        """The Keras whose numbers the graph gives."""
+        return self.writers.meaning
 
     @property
     def graph(self) -> Graph:
@@ -43,6 +51,7 @@ def understand(
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
     dtype: Precision | None = None,
+    weights_by: WeightsBy | None = None,
 ) -> Reading:
     if raw.config is None:
         raise ConversionError(
@@ -51,6 +60,8 @@ def understand(
             "from model.to_json(), or a .py file that defines `model`, an engine Sequential.\n"
             "`kerasbridge inspect` lists the layers and shapes in this file."
         )
+    if weights_by not in (None, *get_args(WeightsBy)):
+        raise ValueError(f'weights_by must be "order" or "name", not {weights_by!r}')
     supplied = custom_layers or {}
 
     def opaque(layer: LayerSpec) -> bool:
@@ -58,10 +69,17 @@ def understand(
         replaced = supplied_for(layer, supplied) is not None and not layer.children
         return replaced or needs_code(layer)
 
+    def read(by: WeightsBy | None) -> Reading:
+        writers = writers_of(raw, keras_version)
+        spec = interpret(raw, writers, opaque, by)
+        return Reading(label, raw, writers, spec, lower(spec, writers.meaning, supplied, dtype))
+
     try:
-        writer = identify(raw, keras_version)
-        spec = interpret(raw, writer, opaque)
-        return Reading(label, raw, writer, spec, lower(spec, writer, supplied, dtype))
+        reading = read(weights_by)
+        if reading.lowered.graph is None and raw.weights_file and not weights_by:
+            # Where names and order disagree, the shapes may fit only the order.
+            return min(reading, read("order"), key=lambda it: len(it.lowered.walk.failures))
+        return reading
     except ConversionError as error:
         raise ConversionError(f"Cannot convert {label}: {error}") from error
     except MemoryError:

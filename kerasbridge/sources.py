@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kerasbridge import containers
+from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.errors import ConversionError
 from kerasbridge.lowering.custom import CustomLayers
 from kerasbridge.raw import RawModel
@@ -29,6 +30,7 @@ class Source:
     keras_version: str | None = None
     fork: bool = False  # see `containers.read`
     reset_states: bool = False  # start from zeros, and not from a stored state
+    weights_by: WeightsBy | None = None  # where the layers' order and names disagree
 
     def __str__(self) -> str:
         return f"{self.path} with the weights {self.weights}" if self.weights else str(self.path)
@@ -64,7 +66,8 @@ class Source:
     def read(self, dtype: Precision | None = None, raw: RawModel | None = None) -> Reading:
         """The Keras model, whether or not it can be converted."""
         raw = raw or self.raw()
-        return understand(raw, str(self), self.custom_layers(), self.keras_version, dtype)
+        custom = self.custom_layers()
+        return understand(raw, str(self), custom, self.keras_version, dtype, self.weights_by)
 
     def graph(self, dtype: Precision | None = None) -> Graph:
         if self.is_keras:
@@ -86,7 +89,7 @@ class Source:
         if not isinstance(model, Sequential):
             raise ConversionError(f"In {self.path}, `model` must be a reference_engine.Sequential.")
         if self.weights:
-            load_weights(model, self.weights)
+            load_weights(model, self.weights, keras_version=self.keras_version)
         return model
 
 

@@ -39,6 +39,18 @@ class LayerSpec:
     states: list[np.ndarray] = field(default_factory=list)  # to start from, if it is stateful
     notes: list[str] = field(default_factory=list)
     problem: str | None = None  # why its weights could not be bound
+    cudnn: bool = False  # its weights were stored in cuDNN's layout
+    departs: bool = False  # from what Keras makes of the same architecture and weights
+
+    def depart(self, note: str) -> None:
+        self.departs = True
+        self.notes.append(note)
+
+    def amend(self, key: str, value: Any, reason: str) -> None:
+        """Overrule the architecture."""
+        if self.config.get(key, False) != value:
+            self.config[key] = value
+            self.depart(f"{key}={value!r}, {reason}")
 
     @property
     def children(self) -> list["LayerSpec"]:

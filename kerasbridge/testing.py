@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kerasbridge.api import PathLike, source_of
+from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.lowering.custom import CustomLayers
 from kerasbridge.verify import Result, verify
 from kerasbridge.verify.reports import as_text
@@ -20,6 +21,7 @@ def assert_parity(
     weights: PathLike | None = None,
     custom_layers: CustomLayers | None = None,
     keras_version: str | None = None,
+    weights_by: WeightsBy | None = None,
     reset_states: bool = False,
     inputs: Any = None,
     window: int | None = None,
@@ -36,7 +38,7 @@ def assert_parity(
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     result = verify(
-        source_of(model, weights, custom_layers, keras_version, reset_states),
+        source_of(model, weights, custom_layers, keras_version, weights_by, reset_states),
         converted if isinstance(converted, Model) else _path(converted),
         input_files=[Path(inputs)] if _is_path(inputs) else [],
         inputs=None if _is_path(inputs) else inputs,

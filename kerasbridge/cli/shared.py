@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
+from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.errors import ConversionError
 from kerasbridge.sources import Source
 from reference_engine import EngineError
@@ -43,6 +44,11 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
         "--custom", type=PATH, metavar="FILE.py", help="Your file that defines custom_layers."
     )
     @click.option("--keras-version", metavar="X.Y", help="The writer, if the file does not say.")
+    @click.option(
+        "--weights-by",
+        type=click.Choice(get_args(WeightsBy)),
+        help="How --weights find their layers, if order and names disagree.",
+    )
     @click.option("--reset-states", is_flag=True, help="Start from zeros, not a stored state.")
     @wraps(command)
     def wrapped(
@@ -50,12 +56,19 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
         weights: Path | None,
         custom: Path | None,
         keras_version: str | None,
+        weights_by: WeightsBy | None,
         reset_states: bool,
         **rest: Any,
     ) -> None:
         try:
             source = Source(
-                model, weights, custom, keras_version, fork=True, reset_states=reset_states
+                model,
+                weights,
+                custom,
+                keras_version,
+                fork=True,
+                reset_states=reset_states,
+                weights_by=weights_by,
             )
             command(source, **rest)
         except BrokenPipeError:

@@ -41,8 +41,9 @@ def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> Raw
         f"{first.container} + {second.container}",
         first.config,
         replace(second.weights, states={}),  # as in Keras, only loading a model restores them
-        first.keras_version or second.keras_version,
-        second.backend or first.backend,  # kernels are flipped or not as they were trained
+        first.keras_version,
+        first.backend,
+        weights_file=second,
     )
 
 

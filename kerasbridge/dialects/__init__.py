@@ -2,29 +2,38 @@
 
 from kerasbridge.dialects import backends, keras1
 from kerasbridge.dialects.binding import IsOpaque, bind_states, bind_weights
+from kerasbridge.dialects.defaults import restore_defaults
+from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.dialects.releases import Writer
 from kerasbridge.dialects.topology import parse_model
 from kerasbridge.dialects.values import decode
+from kerasbridge.dialects.writers import Writers
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.raw import RawModel
 from kerasbridge.spec import LayerSpec, ModelSpec
 
 
-def interpret(raw: RawModel, writer: Writer, opaque: IsOpaque) -> ModelSpec:
+def interpret(raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy | None) -> ModelSpec:
     """The model with its weights, if any, in modern names and layouts."""
     try:
-        model = parse_model(decode(raw.config), writer)
+        model = parse_model(decode(raw.config), writers.architecture)
         if raw.weights is not None:
-            bind_weights(model, raw.weights, writer, opaque)
+            if writers.weights.family != writers.architecture.family:
+                keras1.expect_per_gate(model, raw.weights, writers.weights)
+            # Within one file, a layer's name is the same on both sides.
+            by = by if raw.weights_file else "name"
+            bind_weights(model, raw.weights, writers.weights, opaque, by)
             bind_states(model, raw.weights)
     except MALFORMED as error:
         raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
     for layer in model.walk():
         if layer.weights and not layer.problem and not opaque(layer):
             try:
-                _modernise_weights(layer, writer)
+                _modernise_weights(layer, writers.weights)
             except MALFORMED:
                 layer.problem = "the shapes of its weights do not fit its settings"
+    if raw.weights_file:
+        restore_defaults(model, raw.weights_file, writers)
     return model
 
 

@@ -10,10 +10,12 @@ def convert_cudnn(layer: LayerSpec) -> None:
 
     Keras loads the weights of either form into the other, and tells them apart by the bias.
     """
+    settings: dict[str, str | bool] = {"activation": "tanh", "recurrent_activation": "sigmoid"}
+    if layer.kind.endswith("GRU"):
+        settings["reset_after"] = True
     if layer.kind.startswith("CuDNN"):
         layer.kind = layer.kind.removeprefix("CuDNN")
-        layer.config |= {"activation": "tanh", "recurrent_activation": "sigmoid"}
-        layer.config |= {"reset_after": True} if layer.kind == "GRU" else {}
+        layer.config |= settings
     weights, units, gates = layer.weights, layer.config["units"], 4 if layer.kind == "LSTM" else 3
     if "bias" not in weights or weights["bias"].shape != (2 * gates * units,):
         return
@@ -23,6 +25,9 @@ def convert_cudnn(layer: LayerSpec) -> None:
     rows = weights["bias"].reshape(2, gates * units)
     weights["bias"] = rows.sum(axis=0) if layer.kind == "LSTM" else rows
     layer.notes.append("cuDNN layout converted")
+    layer.cudnn = True
+    for key, value in settings.items():
+        layer.amend(key, value, "since cuDNN has no other")
 
 
 def flip_theano_kernels(layer: LayerSpec) -> None:

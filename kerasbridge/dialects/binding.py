@@ -1,27 +1,30 @@
 """Giving each layer its arrays. Every stored array must find its place."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 
 from kerasbridge.dialects.array_names import Place, claimants, in_named_order
+from kerasbridge.dialects.pairing import WeightsBy, pair
 from kerasbridge.dialects.releases import Writer
 from kerasbridge.dialects.slots import Slot, slots_of
 from kerasbridge.errors import ConversionError
 from kerasbridge.raw import StoredArray, StoredWeights
-from kerasbridge.spec import LayerSpec, ModelSpec
+from kerasbridge.spec import OPERATION, LayerSpec, ModelSpec
 
 # Whether a layer's arrays are unknown to us, as those of a custom layer are.
 IsOpaque = Callable[[LayerSpec], bool]
 
 
-def bind_weights(model: ModelSpec, stored: StoredWeights, writer: Writer, opaque: IsOpaque) -> None:
+def bind_weights(
+    model: ModelSpec, stored: StoredWeights, writer: Writer, opaque: IsOpaque, by: WeightsBy | None
+) -> None:
     if stored.layout == "listed":
-        _bind_listed(model, dict(stored.groups), writer, opaque)
+        _bind_listed(model, dict(stored.groups), writer, opaque, by)
         return
     # Nothing marks a layer that two nested models share, except that its arrays are stored once.
     for sharing in (False, True):
-        tree = _Tree(stored, writer, opaque, sharing)
+        tree = _Tree(stored, writer, opaque, sharing, by)
         tree.bind_list(model.layers, "layers")
         if not tree.groups and not any(layer.problem for layer in model.walk()):
             return
@@ -61,6 +64,10 @@ def _fill_unnamed(layer: LayerSpec, arrays: list[StoredArray]) -> None:
         layer.weights[name] = array.value
 
 
+def _shapes(arrays: list[StoredArray]) -> list[tuple[int, ...]]:
+    return [array.value.shape for array in arrays]
+
+
 def _identity(layer: LayerSpec) -> tuple[str, str, str]:
     """What two entries have in common if they describe one shared layer."""
     return layer.name, layer.source_kind, repr(layer.config)
@@ -75,7 +82,11 @@ def _share(twin: LayerSpec, layer: LayerSpec) -> None:
 
 
 def _bind_listed(
-    model: ModelSpec, groups: dict[str, list[StoredArray]], writer: Writer, opaque: IsOpaque
+    model: ModelSpec,
+    groups: dict[str, list[StoredArray]],
+    writer: Writer,
+    opaque: IsOpaque,
+    by: WeightsBy | None,
 ) -> None:
     def places(layer: LayerSpec) -> list[Place]:
         if writer.family == "keras3":
@@ -84,17 +95,19 @@ def _bind_listed(
         return trainable + frozen
 
     filled = [name for name, arrays in groups.items() if arrays]
-    if not {layer.name for layer in model.layers}.issuperset(filled):
-        # Automatic names differ from run to run, so Keras itself goes by order.
-        weighted = [layer.name for layer in model.layers if places(layer)]
-        if len(weighted) != len(filled):
-            raise _mismatch(
-                f"it has {len(weighted)} layers with weights ({', '.join(weighted[:6])}), "
-                f"and they are for {len(filled)} ({', '.join(filled[:6])})"
-            )
-        groups = {ours: groups[theirs] for ours, theirs in zip(weighted, filled, strict=True)}
+    weighted = [layer for layer in model.layers if groups.get(layer.name)]
+    if len(weighted) != len(filled):
+        weighted = [layer for layer in model.layers if places(layer)]
+    if len(weighted) != len(filled):
+        names = [layer.name for layer in weighted]
+        raise _mismatch(
+            f"it has {len(weighted)} layers with weights ({', '.join(names[:6])}), "
+            f"and they are for {len(filled)} ({', '.join(filled[:6])})"
+        )
+    positions = pair(weighted, filled, [_shapes(groups[name]) for name in filled], by)
+    found = {layer: groups[filled[at]] for layer, at in zip(weighted, positions, strict=True)}
     for layer in model.layers:
-        _bind_group(layer, places(layer), groups.get(layer.name, []), opaque)
+        _bind_group(layer, places(layer), found.get(layer, []), opaque, by)
 
 
 def _ordered_by_variable(layer: LayerSpec, opaque: IsOpaque) -> list[Place]:
@@ -131,7 +144,11 @@ def _transparent(layer: LayerSpec, opaque: IsOpaque) -> Iterator[LayerSpec]:
 
 
 def _bind_group(
-    layer: LayerSpec, places: list[Place], arrays: list[StoredArray], opaque: IsOpaque
+    layer: LayerSpec,
+    places: list[Place],
+    arrays: list[StoredArray],
+    opaque: IsOpaque,
+    by: WeightsBy | None,
 ) -> None:
     if opaque(layer):
         return _fill_unnamed(layer, arrays)
@@ -149,7 +166,7 @@ def _bind_group(
         return _fill(layer, [slot for _, slot in places], arrays)
     if layer.kind == "Highway" and len(arrays) == 4 and arrays[1].value.ndim == 1:
         arrays = [arrays[index] for index in (0, 2, 1, 3)]  # Keras 1.0's order
-    places = in_named_order(layer, places, arrays)
+    places = in_named_order(layer, places, arrays, by)
     for (part, slot), array in zip(places, arrays, strict=True):
         part.weights[slot.name] = array.value
         role = re.sub(r"(_\d+)?(:0)?$", "", array.name.rpartition("/")[2])
@@ -170,10 +187,27 @@ def snake_case(name: str) -> str:
     return re.sub("(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-class _Tree:
-    """Takes groups out of the file by their paths, which count classes and ignore names."""
+def _class_name(layer: LayerSpec) -> str:
+    """The path has the name of the class, and the config the name that it is exported as."""
+    return snake_case(layer.source_kind.replace("GroupQuery", "GroupedQuery"))
 
-    def __init__(self, stored: StoredWeights, writer: Writer, opaque: IsOpaque, sharing: bool):
+
+def _numbered(path: str, count: int) -> str:
+    return f"{path}_{count}" if count else path
+
+
+class _Tree:
+    """Takes groups out of the file by their paths, which count the layers of each class."""
+
+    def __init__(
+        self,
+        stored: StoredWeights,
+        writer: Writer,
+        opaque: IsOpaque,
+        sharing: bool,
+        by: WeightsBy | None,
+    ):
+        self.names, self.by = stored.layer_names, by
         # Sub-layers' groups start with an underscore in some releases only.
         self.groups = {re.sub("/_+", "/", path): a for path, a in stored.groups.items() if a}
         # tf.keras 2.12 and 2.13 list a layer with weights twice, and count both entries.
@@ -185,14 +219,33 @@ class _Tree:
     def bind_list(self, layers: list[LayerSpec], path: str) -> None:
         doubled = self.twice and path.endswith("layers")
         counts: Counter[str] = Counter()
+        layers = [layer for layer in layers if layer.kind != OPERATION]
+        moved = self._moved(layers, path)
         for layer in layers:
-            if layer.kind == "operation":
-                continue
-            # The path has the name of the class, and the config the name that it is exported as.
-            name = snake_case(layer.source_kind.replace("GroupQuery", "GroupedQuery"))
-            own = f"{path}/{name}_{counts[name]}" if counts[name] else f"{path}/{name}"
+            name = _class_name(layer)
+            own = moved.get(layer) or _numbered(f"{path}/{name}", counts[name])
             counts[name] += self._bind_once(layer, own) or self.repeats_count
             counts[name] += doubled and any(part.weights for part in layer.walk())
+
+    def _moved(self, layers: list[LayerSpec], path: str) -> dict[LayerSpec, str]:
+        """The paths of the layers that the file names in another order."""
+        by_class = defaultdict(list)
+        for layer in layers:
+            by_class[_class_name(layer)].append(layer)
+        moved: dict[LayerSpec, str] = {}
+        for name, ours in by_class.items():
+            paths = [_numbered(f"{path}/{name}", count) for count in range(len(ours))]
+            names = [self.names[own] for own in paths if own in self.names]
+            if len(names) < len(ours) or names == [layer.name for layer in ours]:
+                continue
+            shapes = [[_shapes(self.groups[group]) for group in self._under(p)] for p in paths]
+            if any(shapes):
+                positions = pair(ours, names, shapes, self.by)
+                moved.update(zip(ours, [paths[at] for at in positions], strict=True))
+        return moved
+
+    def _under(self, path: str) -> list[str]:
+        return [group for group in self.groups if group == path or group.startswith(f"{path}/")]
 
     def _bind_once(self, layer: LayerSpec, path: str) -> bool:
         """Whether the layer is new. If not, it gets the arrays of its first appearance."""
@@ -206,7 +259,7 @@ class _Tree:
     def bind(self, layer: LayerSpec, path: str) -> None:
         layer.weights, layer.problem = {}, None
         if self.opaque(layer):
-            for group in [g for g in self.groups if g == path or g.startswith(f"{path}/")]:
+            for group in self._under(path):
                 prefix = group.removeprefix(path).lstrip("/")
                 arrays = self.groups.pop(group)
                 _fill_unnamed(

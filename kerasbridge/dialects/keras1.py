@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from kerasbridge.dialects.releases import Writer
 from kerasbridge.gates import reorder
+from kerasbridge.raw import StoredWeights
 from kerasbridge.spec import LayerSpec, ModelSpec
 
 _KINDS = {"TimeDistributedDense": "Dense", "Deconvolution2D": "Conv2DTranspose"}
@@ -25,6 +27,7 @@ _KEYS = {
     "dropout_W": "dropout",
     "dropout_U": "recurrent_dropout",
 }
+_GATED = ("LSTM", "GRU", "ConvLSTM2D")
 _KERNEL_SIZES = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
 
 
@@ -41,7 +44,7 @@ def modernise_config(layer: LayerSpec) -> None:
         config["data_format"] = {"th": "channels_first", "tf": "channels_last"}[ordering]
     if layer.kind.startswith("ZeroPadding"):
         config["padding"] = _padding(config["padding"], int(layer.kind[-2]))
-    if layer.kind in ("LSTM", "GRU", "ConvLSTM2D"):
+    if layer.kind in _GATED:
         config["per_gate"] = config.get("consume_less") != "gpu"
 
 
@@ -64,6 +67,17 @@ def _padding(padding: Any, rank: int) -> Any:
     return [padding[:2], padding[2:]] if rank == 2 and len(padding) == 4 else padding
 
 
+def expect_per_gate(model: ModelSpec, stored: StoredWeights, writer: Writer) -> None:
+    """For weights from another Keras than the architecture's, which cannot tell their layout."""
+    names = [array.name for group in stored.groups.values() for array in group]
+    for layer in model.walk():
+        if layer.kind in _GATED:
+            layer.config.pop("per_gate", None)
+            gate = "_U_z" if layer.kind == "GRU" else "_U_i"
+            if writer.family == "keras1" and any(gate in name for name in names):
+                layer.config["per_gate"] = True
+
+
 def modernise_weights(layer: LayerSpec) -> None:
     weights, config = layer.weights, layer.config
     if layer.kind.startswith(("Conv", "SeparableConv")):
@@ -83,7 +97,7 @@ def _kernel(kernel: np.ndarray, layer: LayerSpec) -> np.ndarray:
     """To (*size, channels, filters)."""
     config = layer.config
     if layer.kind == "Conv1D":
-        length, filters = config["kernel_size"], config["filters"]
+        (length,), filters = np.ravel(config["kernel_size"]), config["filters"]
         if kernel.shape[:2] == (length, 1) and kernel.shape[3] == filters:
             return kernel[:, 0]
         return kernel[..., 0].T  # Keras 1.0 stores (filters, channels, length, 1)

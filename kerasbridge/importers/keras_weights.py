@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.dialects import backends, keras1
-from kerasbridge.dialects.releases import Release, parse_release
+from kerasbridge.dialects.defaults import defaults_of
+from kerasbridge.dialects.releases import Release, Writer
 from kerasbridge.dialects.rules import rules_of
 from kerasbridge.dialects.slots import slots_of
 from kerasbridge.errors import ConversionError
 from kerasbridge.gates import fuse_gru_biases
 from kerasbridge.importers.stored import Contents, Half, Place, StoredOp, cell_kind
-from kerasbridge.raw import RawModel, StoredArray, StoredWeights
+from kerasbridge.raw import StoredArray, StoredWeights
 from kerasbridge.spec import LayerSpec
 from reference_engine.activations import SIGMOID, TANH
 
@@ -25,14 +26,14 @@ _HALVES: tuple[Half, Half] = ("forward", "backward")
 _ROLE = re.compile(r"/[^/]*$|_([WUb](_[a-z])?|gamma|beta|running_\w+|alphas)(_\d+)?(:0)?$")
 
 
-def contents(raw: RawModel, weights: StoredWeights, places: list[Place]) -> Contents:
+def contents(weights: StoredWeights, writer: Writer, places: list[Place]) -> Contents:
     groups = {name: arrays for name, arrays in weights.groups.items() if arrays}
     if weights.layout == "tree":
+        if writer.releases[0].family == writer.family:  # or else the slope is not known
+            _check_hard_sigmoid(writer.releases[0], places, [])
         return Contents(_tree_series(groups), _WITH_ARCHITECTURE)
-    # Of the writers of this layout, only Keras 1 records no version.
-    release = parse_release(raw.keras_version or "1.2")
-    series = _listed_series(groups, release.family == "keras1", raw.backend == "theano")
-    _check_hard_sigmoid(release, places, series)
+    series = _listed_series(groups, writer.family == "keras1", writer.backend == "theano")
+    _check_hard_sigmoid(writer.releases[0], places, series)
     return Contents(series, _WITH_ARCHITECTURE)
 
 
@@ -165,7 +166,7 @@ def _check_hard_sigmoid(
     # The default itself, as opposed to a sigmoid that the user has spelled out.
     doubtful = any(place.settings.get("gate_activation") is SIGMOID for place in places)
     known = all("gate_activation" in op.settings for ops in series for op in ops if _gated(op))
-    if release.version < (2, 3) and doubtful and not known:
+    if defaults_of("LSTM", release)["recurrent_activation"] != "sigmoid" and doubtful and not known:
         raise ConversionError(
             "it does not record the gates' activation, and before Keras 2.3 and TensorFlow 2 that "
             f"was a hard sigmoid by default.\nBuild the layers with gate_activation={spelled}, or "

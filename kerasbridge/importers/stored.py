@@ -1,6 +1,6 @@
 """What a weights file says about its layers, and whether that suits an op."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -32,6 +32,7 @@ class Contents(NamedTuple):
 
     series: list[list[StoredOp]]
     if_ambiguous: str = ""
+    check_masks: Callable[["Pairs"], None] = lambda pairs: None
 
 
 class Place(NamedTuple):
@@ -79,6 +80,9 @@ class Place(NamedTuple):
         op = self.node.op
         absent = {name: np.zeros(op.weights[name].shape) for name in _BIASES if name in op.weights}
         return absent | dict(zip(op.weights, stored.forms[op.kind], strict=False))
+
+
+Pairs = list[tuple[Place, StoredOp]]
 
 
 def places_of(graph: Graph) -> list[Place]:

@@ -2,15 +2,18 @@
 
 import os
 from collections import deque
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from kerasbridge import containers, limits, postcard
 from kerasbridge.containers.blob import Blob
+from kerasbridge.dialects.writers import weights_writer
 from kerasbridge.errors import ConversionError
-from kerasbridge.importers import keras_weights, state_dict, torch_files
-from kerasbridge.importers.stored import Contents, Place, StoredOp, places_of
+from kerasbridge.importers import keras_weights, masks, state_dict, torch_files
+from kerasbridge.importers.stored import Contents, Pairs, Place, StoredOp, places_of
 from kerasbridge.reading import understand
 from reference_engine import EngineError, Sequential
 from reference_engine.activations import SIGMOID
@@ -25,11 +28,14 @@ _RUSTYML_KINDS = {"BatchNormalization": "BatchNorm", "LayerNormalization": "Laye
 }
 
 
-def load_weights(model: Sequential, path: str | os.PathLike[str]) -> None:
+def load_weights(
+    model: Sequential, path: str | os.PathLike[str], *, keras_version: str | None = None
+) -> None:
     """Fill `model` from Keras weights, a PyTorch state_dict, a RustyML file or a fused file.
 
     Every layer must find its arrays, and every array its layer, and the settings that the file
     shows must be the model's. Otherwise this raises ConversionError and changes nothing.
+    `keras_version` is for Keras weights that record none.
     """
     if not isinstance(model, Sequential) or not model.layers:
         raise ConversionError(
@@ -39,15 +45,19 @@ def load_weights(model: Sequential, path: str | os.PathLike[str]) -> None:
     places = places_of(model.graph)
     try:
         with np.errstate(all="ignore"):  # values are not judged: NaN in, NaN out
-            pairs = _paired(places, _read(Path(path), model, places))
+            contents = _read(Path(path), model, places, keras_version)
+            pairs = _paired(places, contents)
             _check(pairs)
+            contents.check_masks(pairs)
             for place, stored in pairs:
                 place.node.op.set_weights(**place.weights_from(stored))
     except (ConversionError, EngineError, OSError) as error:
         raise ConversionError(f"Cannot load the weights in {path}: {error}") from error
 
 
-def _read(path: Path, model: Sequential, places: list[Place]) -> Contents:
+def _read(
+    path: Path, model: Sequential, places: list[Place], keras_version: str | None
+) -> Contents:
     if containers.is_fused(path):
         return _of_graph(read_graph(path))
     if path.is_file():
@@ -65,8 +75,10 @@ def _read(path: Path, model: Sequential, places: list[Place]) -> Contents:
     described = (raw.config or {}).get("config")
     # A subclassed model's config lists no layers, and so adds nothing to its arrays.
     if isinstance(described, list) or (isinstance(described, dict) and "layers" in described):
-        return _of_graph(understand(raw, "the model in it").graph)
-    return keras_weights.contents(raw, raw.weights, places)
+        return _of_graph(understand(raw, "the model in it", keras_version=keras_version).graph)
+    writer = weights_writer(replace(raw, config=None), keras_version)
+    check = partial(masks.check_against_rules, graph=model.graph, stored=raw.weights, writer=writer)
+    return keras_weights.contents(raw.weights, writer, places)._replace(check_masks=check)
 
 
 def _of_graph(graph: Graph) -> Contents:
@@ -75,7 +87,10 @@ def _of_graph(graph: Graph) -> Contents:
         settings = {key: [v] for key, v in place.settings.items() if key not in _FREE_SETTINGS}
         return StoredOp(place.node.layer, {op.kind: [*op.weights.values()]}, settings, place.half)
 
-    return Contents([[stored(place) for place in places_of(graph)]])
+    contents = Contents([[stored(place) for place in places_of(graph)]])
+    if "writer" in graph.metadata:  # or else it was a Sequential itself
+        return contents._replace(check_masks=partial(masks.check_against_model, model=graph))
+    return contents
 
 
 def _of_rustyml(blob: Blob) -> Contents:
@@ -89,7 +104,7 @@ def _of_rustyml(blob: Blob) -> Contents:
     return Contents([found])
 
 
-def _paired(places: list[Place], contents: Contents) -> list[tuple[Place, StoredOp]]:
+def _paired(places: list[Place], contents: Contents) -> Pairs:
     """Each op takes the next arrays of the one series whose next arrays have its shape."""
     queues, pairs = [deque(series) for series in contents.series if series], []
     for place in places:
@@ -120,7 +135,7 @@ def _some(queues: list[deque[StoredOp]]) -> str:
     return f"{listed} and more" if queues[3:] else listed
 
 
-def _check(pairs: list[tuple[Place, StoredOp]]) -> None:
+def _check(pairs: Pairs) -> None:
     lines = [
         f"  layer {place.node.layer!r}: {difference}"
         for place, stored in pairs

@@ -42,7 +42,7 @@ def run_keras(
 ) -> Record:
     """What the writer's generation of Keras computes for each probe, or NotVerified."""
     job = _job(source, reading)
-    if reading.writer.family == "keras1" and python is None:
+    if reading.writers.architecture.family == "keras1" and python is None:
         raise _missing(reading)  # it runs on no Python that kerasbridge does
     with _worker(python) as (channel, log):
         talk = _Conversation(channel, log, reading)
@@ -82,8 +82,8 @@ def _job(source: Source, reading: Reading) -> dict[str, Any]:
         "model": os.path.abspath(source.path),
         "weights": source.weights and os.path.abspath(source.weights),
         "reset_states": source.reset_states,
-        "modules": suitability.modules_for(reading.writer),
-        "major": reading.writer.releases[-1].version[0],
+        "modules": suitability.modules_for(reading.writers.architecture),
+        "major": reading.writers.architecture.releases[-1].version[0],
         "backends": suitability.backends_for(reading),
         "input_shape": reading.graph.inputs[0].declared,
         "allowed": allowed,

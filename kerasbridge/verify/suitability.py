@@ -82,6 +82,8 @@ def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
     writer, walk, ours = reading.writer, reading.lowered.walk, reading.graph
     other_backend = (writer.backend == "theano") != (backend == "theano")
     for layer in reading.spec.walk():
+        if layer.departs:
+            raise _Changed(f"it would load layer {layer.name!r} as the architecture alone says")
         if other_backend and layer.kind.startswith(("Conv", "SeparableConv", "DepthwiseConv")):
             raise _Changed(f"it would mirror the kernel of layer {layer.name!r}")
         keyless = layer.kind in ("GRU", "GRUCell") and "reset_after" not in layer.config

@@ -89,11 +89,11 @@ def test_json_as_people_save_it(tmp_path, encoding, twice):
     assert (raw.config, raw.weights) == (CONFIG, None)
 
 
-def test_the_architectures_version_comes_first(tmp_path):
+def test_each_file_keeps_its_version(tmp_path):
     weights = files.write_listed(tmp_path / "w")
-    assert read(files.write_json(tmp_path / "a", CONFIG), weights).keras_version == "2.2.4"
     raw = read(files.write_json(tmp_path / "a", CONFIG | {"keras_version": "2.1.0"}), weights)
-    assert (raw.keras_version, raw.backend, values(raw)) == ("2.1.0", "theano", LISTED)
+    assert (raw.keras_version, raw.backend, values(raw)) == ("2.1.0", None, LISTED)
+    assert (raw.weights_file.keras_version, raw.weights_file.backend) == ("2.2.4", "theano")
 
 
 def test_weights_replace_a_whole_models_own(tmp_path):

@@ -91,7 +91,7 @@ def test_bare_arrays_are_read_as_with_their_architecture(recording, tmp_path):
         plain = ("SimpleRNN", "LSTM", "GRU", "Bidirectional", "Dense", "Embedding")
         if own and layer.kind in plain:
             weights = StoredWeights("listed", {"": reading.raw.weights.groups[layer.name]})
-            (found,) = keras_weights.contents(reading.raw, weights, []).series
+            (found,) = keras_weights.contents(weights, reading.writer, []).series
             for place, stored in zip(own, found, strict=True):
                 assert place.has_shape_of(stored) and not place.differences(stored)
                 for name, array in place.weights_from(stored).items():
