@@ -63,6 +63,12 @@ def test_bytes_and_file_objects(name, wrap, tmp_path):
         )
 
 
+def test_load_weights_from_bytes(tmp_path):
+    stored, model = dense("d", 2, 3), reference_engine.Sequential([reference_engine.Dense(2, 3)])
+    kerasbridge.load_weights(model, write_model(tmp_path / "w", [2], stored).read_bytes())
+    np.testing.assert_array_equal(model.layers[0].weights["kernel"], stored.weights[0])
+
+
 def test_an_architecture_and_its_weights_as_open_files(tmp_path):
     stored = dense("d", 2, 3)
     text, path = json.dumps(architecture([2], [stored])), write_model(tmp_path / "w", [2], stored)

@@ -1,6 +1,5 @@
 """Fills a model that was built in the engine from a file of weights."""
 
-import os
 from collections import deque
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ from kerasbridge.reading import understand
 from reference_engine import EngineError, Sequential
 from reference_engine.activations import SIGMOID
 from reference_engine.file import read_graph
+from reference_engine.given import File, on_disk
 from reference_engine.graph import Graph
 
 # How a layer is used, which leaves its weights their meaning.
@@ -28,9 +28,7 @@ _RUSTYML_KINDS = {"BatchNormalization": "BatchNorm", "LayerNormalization": "Laye
 }
 
 
-def load_weights(
-    model: Sequential, path: str | os.PathLike[str], *, keras_version: str | None = None
-) -> None:
+def load_weights(model: Sequential, path: File, *, keras_version: str | None = None) -> None:
     """Fill `model` from Keras weights, a PyTorch state_dict, a RustyML file or a fused file.
 
     Every layer must find its arrays, and every array its layer, and the settings that the file
@@ -42,10 +40,15 @@ def load_weights(
             "load_weights fills a reference_engine.Sequential that has its layers.\n"
             "To give a Keras architecture its weights, call load(architecture, weights=...)."
         )
+    with on_disk(path, "<weights>") as file:
+        _fill(model, file, keras_version)
+
+
+def _fill(model: Sequential, path: Path, keras_version: str | None) -> None:
     places = places_of(model.graph)
     try:
         with np.errstate(all="ignore"):  # values are not judged: NaN in, NaN out
-            contents = _read(Path(path), model, places, keras_version)
+            contents = _read(path, model, places, keras_version)
             pairs = _paired(places, contents)
             _check(pairs)
             contents.check_masks(pairs)
