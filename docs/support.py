@@ -19,7 +19,9 @@ PAGE = """# What converts
 
 {count} classes, with all their options unless listed below, in Sequential and Functional models,
 nested and shared. `RNN` takes Keras' own cells, alone or stacked. LoRA is merged into the kernel.
-Noise and augmentation are the identity that they are at inference.
+Noise and augmentation are the identity that they are at inference. Attention on inputs without a
+time axis attends across the rows of a batch: `predict` takes Keras' batches of 32, and an export
+takes the batch that it is given, as the Keras model does when it is called.
 
 | Family | Classes |
 |---|---|
@@ -36,14 +38,17 @@ A setting, argument or weight that is not understood is refused by name too.
 |---|---|
 {refused}
 | Lambda, custom layers and custom activations | They are code: [supply it in NumPy](custom-layers.md) |
-| Custom recurrent cells, subclassed models | The file does not hold their structure |
+| A class or activation that the writing release did not have; a softmax over a sequence of width 1 | They are [the user's code under a name of Keras'](custom-layers.md#names-that-keras-also-has) |
+| Custom recurrent cells | The file does not hold their structure; supply the whole recurrent layer |
+| Subclassed models | The file does not hold their structure |
+| A last Normalization from tf.keras 2.10 to 2.12; a transposed convolution that does not fit later shapes; a Sequential that starts with Reshape and has no input shape | The file [has lost a setting](keras-versions.md#what-a-file-does-not-say) |
 | Quantised layers | The engine computes in floats only |
 | String, ragged or complex inputs; sparse outputs | They are not dense arrays of real numbers |
 | Dropout, noise or batch statistics under `training=True` | The result is random, or depends on the batch |
 | IntegerLookup with an adapted vocabulary, or where unknown ids are hashed or are an error | The table is not in the config, or the engine has no such op |
 | A stateful layer inside TimeDistributed, or in tf.keras with an initial state | Keras chooses the state by rules of its own |
 | Masks inside TimeDistributed with a fixed batch size, in Keras 2.2 to TensorFlow 2.1 | The mask depends on how the model is called |
-| Dot above three axes before Keras 2.2.5; in Keras 3.7 to 3.15, a channels-first convolution as wide as its channels, or as many attention heads of width 1 as steps | The result depends on the backend |
+| Dot above three axes before Keras 2.2.5; in Keras 3.7 to 3.15, a channels-first convolution as wide as its channels, as many attention heads of width 1 as steps, or adding a vector that also fits another axis | The result depends on the backend |
 | `sparsemax` before Keras 3.16, RandomCrop in 3.6 and 3.7, masked GroupNormalization in tf.keras | Keras computed something else than the layer means |
 
 ## Operators

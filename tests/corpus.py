@@ -51,8 +51,8 @@ class CorpusCase:
         assert_close(outputs, self.golden(prefix), self.facts.get("tolerance", 1e-4))
 
 
-def corpus(expect):
+def corpus(expect, folders="corpus/*"):
     """The cases that should `run` or `refuse`, as pytest parameters."""
-    paths = sorted(SHARED.glob("corpus/*/*/case.json"))
+    paths = sorted(SHARED.glob(f"{folders}/*/case.json"))
     cases = [CorpusCase(path.parent, json.loads(path.read_text())) for path in paths]
     return [pytest.param(c, id=c.folder.name) for c in cases if c.facts["expect"] == expect]

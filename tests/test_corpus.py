@@ -10,7 +10,7 @@ from tests.corpus import corpus, needs_shared
 pytestmark = needs_shared
 
 
-@pytest.mark.parametrize("case", corpus("run"))
+@pytest.mark.parametrize("case", corpus("run") + corpus("run", "cases/faults"))
 def test_model_is_right_on_both_backends(case, tmp_path):
     fused = kerasbridge.convert(case.model, tmp_path / "m.safetensors", weights=case.weights)
     for backend in ("numpy", "fast"):
@@ -25,6 +25,41 @@ def test_model_is_refused_by_name(case):
     with pytest.raises(kerasbridge.ConversionError) as refusal:
         kerasbridge.load(case.model, case.weights)
     assert all(name in str(refusal.value) for name in case.facts["refuse_names"])
+
+
+@pytest.mark.parametrize("case", corpus("refuse", "cases/faults"))
+def test_fault_is_refused_by_name_or_right(case):
+    try:
+        model = kerasbridge.load(case.model, case.weights)
+    except kerasbridge.ConversionError as refusal:
+        # The path has the case's name, which would match too.
+        message = str(refusal).replace(str(case.folder), "")
+        assert any(name in message for name in case.facts["refuse_names"])
+    else:
+        case.check(model.predict(case.golden("input")))
+
+
+def softmax_over_steps(x):
+    e = np.exp(x - x.max(1, keepdims=True))
+    return e / e.sum(1, keepdims=True)
+
+
+def inverted(x, weights):
+    return x * np.sqrt(weights[1]) + weights[0]
+
+
+SETTLED = {
+    "k224-own-hard-swish": {"hard_swish": lambda x: x * np.clip(0.2 * x + 0.5, 0, 1)},
+    "k224-own-softmax": {"softmax": softmax_over_steps},
+    "k224-own-swish": {"swish": lambda x: x / (1 + np.exp(-1.5 * x))},
+    "tf212-inverted-normalization-h5": {"normalization": inverted},
+}
+
+
+@pytest.mark.parametrize("case", [c for c in corpus("refuse", "cases/faults") if c.id in SETTLED])
+def test_supplied_code_settles_the_fault(case):
+    model = kerasbridge.load(case.model, case.weights, SETTLED[case.folder.name])
+    case.check(model.predict(case.golden("input")))
 
 
 SUPPLIED = {"k12-lambda-conv2d-steering": {"lambda_5": lambda x: x / 127.5 - 1}}

@@ -1,6 +1,6 @@
 """Gives a container's contents the meaning that they had for the Keras that wrote them."""
 
-from kerasbridge.dialects import backends, keras1
+from kerasbridge.dialects import backends, keras1, lost_settings
 from kerasbridge.dialects.binding import IsOpaque, bind_states, bind_weights
 from kerasbridge.dialects.defaults import restore_defaults
 from kerasbridge.dialects.pairing import WeightsBy
@@ -17,13 +17,18 @@ def interpret(raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy |
     """The model with its weights, if any, in modern names and layouts."""
     try:
         model = parse_model(decode(raw.config), writers.architecture)
+        lost_settings.mark(model, writers.architecture)
         if raw.weights is not None:
             if writers.weights.family != writers.architecture.family:
                 keras1.expect_per_gate(model, raw.weights, writers.weights)
             # Within one file, a layer's name is the same on both sides.
             by = by if raw.weights_file else "name"
             bind_weights(model, raw.weights, writers.weights, opaque, by)
+            if lost_settings.recover_rms_scaling(model):
+                bind_weights(model, raw.weights, writers.weights, opaque, by)
             bind_states(model, raw.weights)
+        lost_settings.recover_output_padding(model)
+        lost_settings.note_assumptions(model)
     except MALFORMED as error:
         raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
     for layer in model.walk():

@@ -30,7 +30,10 @@ def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
             return [Slot(name, False), *rest, *_slots("lora_a lora_b")]
         return [Slot(name), *rest]
 
-    bias, affine = option("bias", "use_bias"), option("gamma", "scale") + option("beta", "center")
+    def affine() -> list[Slot]:
+        return option("gamma", "scale") + option("beta", "center")
+
+    bias = option("bias", "use_bias")
     match re.sub("[123]D", "", layer.kind).removesuffix("Cell").removeprefix("CuDNN"):
         case "LSTM" | "GRU" | "ConvLSTM" if has("per_gate"):
             gates = range(3 if layer.kind == "GRU" else 4)
@@ -60,11 +63,11 @@ def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
         case "BatchNormalization":
             count = bool(has("renorm")) * (4 if layer.source_kind.endswith("V1") else 3)
             renorm = [Slot(f"renorm_{n}", False) for n in range(count)]
-            return affine + _slots("moving_mean moving_variance", False) + renorm
+            return affine() + _slots("moving_mean moving_variance", False) + renorm
         case "LayerNormalization" if has("rms_scaling"):
             return _slots("gamma")
         case "LayerNormalization" | "GroupNormalization":
-            return affine
+            return affine()
         case "RMSNormalization":
             return _slots("scale")
         case "Normalization" if has("mean") is None:

@@ -55,9 +55,7 @@ def parse_layer(entry: dict[str, Any], writer: Writer) -> LayerSpec:
     if "input_layers" in config and "layers" in config:
         layer.kind, layer.model = "Model", _functional(config, writer)
     elif source_kind in _MODELS and "layers" in config:
-        shape = config.get("build_input_shape") or (entry.get("build_config") or {}).get(
-            "input_shape"
-        )
+        shape = config.get("build_input_shape") or _built_for(entry)
         layer.kind, layer.model = "Model", _sequential(config["layers"], shape, writer)
     elif layer.kind != CUSTOM:
         if writer.family == "keras1":
@@ -66,6 +64,10 @@ def parse_layer(entry: dict[str, Any], writer: Writer) -> LayerSpec:
             place: parse_layer(inner, writer) for place, inner in _take_inner(layer).items()
         }
     return layer
+
+
+def _built_for(entry: dict[str, Any]) -> Any:
+    return (entry.get("build_config") or {}).get("input_shape")
 
 
 def _kind(entry: dict[str, Any], config: dict[str, Any], writer: Writer) -> str:
@@ -108,6 +110,7 @@ def _take_inner(layer: LayerSpec) -> dict[str, Any]:
 
 def _sequential(entries: list[dict[str, Any]], built_for: Any, writer: Writer) -> ModelSpec:
     layers = [parse_layer(entry, writer) for entry in entries]
+    built = dict(zip(layers, map(_built_for, entries), strict=True))
     if not layers:
         raise ConversionError("it holds a Sequential model with no layers")
     first = layers[0]
@@ -125,9 +128,16 @@ def _sequential(entries: list[dict[str, Any]], built_for: Any, writer: Writer) -
             # Old Sequential models record no name of their own.
             layer.name += f"_{len(taken)}"
             model.layers.append(known := taken.setdefault(layer.name, layer))
-        known.calls.append(Call([model.outputs[0] if len(model.outputs) == 1 else model.outputs]))
+        fed: Any = model.outputs[0] if len(model.outputs) == 1 else model.outputs
+        if known is layer and isinstance(fed, Ref) and _is_shape(built[layer]):
+            fed = replace(fed, shape=tuple(built[layer]))
+        known.calls.append(Call([fed]))
         model.outputs = [Ref(known.name, len(known.calls) - 1, None)]
     return model
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(size, int | None) for size in value)
 
 
 def _input_for(first: LayerSpec, built_for: Any) -> LayerSpec:

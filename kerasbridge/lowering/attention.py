@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasbridge.lowering.activations import masked_softmax
 from kerasbridge.lowering.core import bias_of, project
-from kerasbridge.lowering.inputs import declared_lengths
+from kerasbridge.lowering.inputs import saved_lengths
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import leaves
@@ -47,9 +47,9 @@ def single_head(layer: Layer) -> Any:
     given = [
         m if m is None else layer.tensor(m).astype(bool) for m in leaves(layer.argument("mask"))
     ]
-    query_mask, value_mask = given[:2] if given[1:] else [x.mask for x in inputs[:2]]
-    if query.ndim == 2 and query_mask is None and value_mask is None:
-        raise Blocker("its inputs have no time axis, so it attends across the rows of a batch")
+    query_mask, value_mask = given[:2] if len(given) > 1 else [x.mask for x in inputs[:2]]
+    if query.ndim == 2:
+        layer.note("its inputs have no time axis, so it attends across the rows of a batch")
     causal = bool(layer.get("causal", False) or layer.argument("use_causal_mask"))
     mask = None if value_mask is None else value_mask[..., None, :]
     mode = "additive" if layer.kind == "AdditiveAttention" else layer.get("score_mode", "dot")
@@ -90,8 +90,7 @@ def _heads(
 ) -> Tensor:
     """One projection, as (..., heads, width)."""
     if width == 1 < heads and layer.get("use_bias", True):
-        fixed = isinstance(x.dims[1], int)
-        lengths = x.dims[1:2] if fixed else declared_lengths(layer.context.model)
+        lengths = saved_lengths(x.dims[1], layer.context.model)
         if heads in lengths and layer.rules.bias_may_take_wrong_axis:
             raise Blocker(
                 "it has as many heads of width 1 as steps, where Keras 3.7 to 3.15 add the bias "
@@ -122,7 +121,7 @@ def multi_head(layer: Layer) -> Any:
     k = _heads(layer, key, "key", key_heads, width).repeat(heads // key_heads, -2)
     v = _heads(layer, value, "value", key_heads, value_width).repeat(heads // key_heads, -2)
 
-    mask = _multi_head_mask(layer, query, value, key if operands[2:] else None)
+    mask = _multi_head_mask(layer, query, value, key if len(operands) > 2 else None)
     causal, scores = (
         bool(layer.argument("use_causal_mask")),
         layer.argument("return_attention_scores"),

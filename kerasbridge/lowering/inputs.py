@@ -4,6 +4,7 @@ Keras fixes the length of a sequence at what it was trained on. Where no layer d
 length, it is set free, so that the model runs on any length and can be streamed.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,8 @@ from reference_engine.graph import Input
 from reference_engine.shapes import ANY, BATCH, MAX_VALUE_ELEMENTS, STEPS, Dim, Kind, free
 
 _RECURRENT = ("SimpleRNN", "LSTM", "GRU", "RNN", "ConvLSTM", "Bidirectional")
+# After one of these, a layer's weights no longer show the rank and width of the model's input.
+_HIDES_SHAPE = re.compile("Reshape|Permute|RepeatVector|CategoryEncoding|Global.*Pooling.D")
 
 
 def candidate_inputs(model: ModelSpec) -> Iterator[tuple[Input, ...]]:
@@ -44,7 +47,10 @@ def has_fixed_batch(model: ModelSpec) -> bool:
     return any(_declared(source, model)[0] for source in _sources(model))
 
 
-def declared_lengths(model: ModelSpec) -> list[int | None]:
+def saved_lengths(length: Dim, model: ModelSpec) -> list[int | None]:
+    """What the length of a sequence may have been when the model was saved."""
+    if isinstance(length, int):
+        return [length]
     return [size for source in _sources(model) for size in _declared(source, model)[1:2]]
 
 
@@ -65,7 +71,8 @@ def _declared(source: LayerSpec, model: ModelSpec) -> tuple[int | None, ...]:
 
 def _implied(model: ModelSpec) -> list[Any]:
     """The input of a Sequential that was never told its shape, from its first weights."""
-    first = next((layer for layer in model.walk() if layer.weights), None)
+    telling = (x for x in model.walk() if x.weights or _HIDES_SHAPE.fullmatch(x.kind))
+    first = next(telling, None)
     if first is not None and first.kind == "Embedding":
         return [None, None]
     if first is not None and first.kind.removesuffix("Cell") in ("SimpleRNN", "LSTM", "GRU"):
@@ -75,7 +82,11 @@ def _implied(model: ModelSpec) -> list[Any]:
         return [None] * (1 + sequences) + [len(first.weights["kernel"])]
     if first is not None and first.kind in ("Conv1D", "Conv2D", "Conv3D"):
         return [None] * first.weights["kernel"].ndim
-    raise ConversionError("it records no input shape; call model.build(shape) and save it again")
+    raise ConversionError(
+        "it records no input shape, and its weights do not show one.\n"
+        'Add one, such as "batch_input_shape": [null, 60, 5], to the first layer in the '
+        "architecture's JSON, name the JSON as the model, and pass this file as --weights."
+    )
 
 
 def input_dtypes(model: ModelSpec) -> list[str]:

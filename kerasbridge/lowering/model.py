@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.dialects.first_releases import narrowed
+from kerasbridge.dialects.lost_settings import having_lost, output_padding_advice
 from kerasbridge.dialects.releases import Release, Writer
 from kerasbridge.dialects.rules import Watched, rules_of
 from kerasbridge.errors import MALFORMED, ConversionError
@@ -43,6 +44,8 @@ class Lowered:
             lines += ["", custom.template(dict(reversed(needs.items())))]
         elif any("weight" in failure.reason for failure in failures):
             lines.append("Check that the weights belong to this architecture.")
+        if self.walk.unpadded and not needs:
+            lines.append(output_padding_advice(self.walk.unpadded))
         return "\n".join(lines)
 
 
@@ -80,26 +83,31 @@ def _lower_as(
     custom_layers: custom.CustomLayers,
     dtype: Precision,
 ) -> Lowered:
-    attempts = []
-    for inputs in dict.fromkeys(candidate_inputs(model)):
+    def attempt(inputs: tuple[Input, ...]) -> Lowered:
         rules = Watched(rules_of(release, writer.backend))
         walk = Walk(model, writer, rules, dtype, custom_layers)
         builder = walk.builder
         names = [builder.define(spec.name, TensorType(spec.shape, spec.kind)) for spec in inputs]
         results = leaves(walk.run_model(model, [Tensor(builder, name) for name in names]))
         outputs = [y if isinstance(y, Tensor) else lift(builder, y) for y in results]
-        if not walk.failures and (graph := _assemble(walk, inputs, outputs)):
-            return Lowered(walk, inputs, graph)
-        attempts.append(Lowered(walk, inputs, None))
+        return Lowered(walk, inputs, None if walk.failures else _assemble(walk, inputs, outputs))
+
+    candidates, attempts = list(dict.fromkeys(candidate_inputs(model))), []
+    if having_lost("output_padding", model):
+        attempt(candidates[-1])  # only in the declared sizes can recorded lengths be checked
+    for lowered in map(attempt, candidates):
+        if lowered.graph:
+            return lowered
+        attempts.append(lowered)
     # Report in the declared sizes, and only what no choice of inputs avoids.
-    return min(attempts[-2:], key=lambda attempt: len(attempt.walk.failures))
+    return min(attempts[-2:], key=lambda lowered: len(lowered.walk.failures))
 
 
 def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> Graph | None:
     """The graph of the nodes that the outputs need."""
     nodes, names = walk.builder.nodes, [y.name for y in outputs]
     needed = upstream(nodes, names)
-    walk.failures += [failure for name, failure in walk.doubts.items() if name in needed]
+    walk.failures += walk.doubts_of(names)
     if walk.failures:
         return None
     # Training leaves padded steps out of the loss.

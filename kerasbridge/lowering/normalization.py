@@ -77,7 +77,10 @@ def layer_normalization(layer: Layer) -> Any:
         return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
     weights = _affine(layer, axes)
     if layer.get("rms_scaling", False):  # despite its name, by the variance
-        return x / np.sqrt(x.var(axes, keepdims=True) + epsilon) * _spread(layer, "gamma", axes)
+        y = x / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+        if layer.get("gamma_on_last_axes", False):
+            return y * layer.constant(weights["gamma"], "gamma")
+        return y * _spread(layer, "gamma", axes)
     op = LayerNorm(
         axes=axes, shape=weights["gamma"].shape, epsilon=epsilon, **layer.holding(**weights)
     )
@@ -136,4 +139,20 @@ def normalization(layer: Layer) -> Tensor:
         statistics.append(np.expand_dims(values, [a for a in range(x.ndim) if a not in axes]))
     mean = layer.constant(statistics[0], "mean")
     deviation = layer.constant(np.maximum(np.sqrt(statistics[1]), 1e-7), "deviation")
-    return x * deviation + mean if layer.get("invert", False) else (x - mean) / deviation
+    if layer.get("invert", False):
+        return x * deviation + mean
+    y = (x - mean) / deviation
+    if layer.spec.lost == "invert":
+        layer.context.doubt_at_end(y, _invert_question(layer))
+    return y
+
+
+def _invert_question(layer: Layer) -> str:
+    mean, variance = "weights[0]", "weights[1]"
+    if not layer.spec.weights:
+        mean, variance = 'np.array(config["mean"])', 'np.array(config["variance"])'
+    return (
+        "it ends the model, as one with invert=True does, and tf.keras 2.10 to 2.12 do not "
+        f"save `invert`. With `mean = {mean}` and `std = np.maximum(np.sqrt({variance}), 1e-7)`, "
+        "supply it as `x * std + mean` if it was inverted, and otherwise as `(x - mean) / std`"
+    )

@@ -10,9 +10,24 @@ from kerasbridge.tracing import Tensor
 from kerasbridge.tracing.tables import counting, require_table
 
 
+def _scale(layer: Layer) -> np.ndarray:
+    """Keras 3 puts an array along an image's first axis if its global data format says so. The
+    file does not record that format."""
+    scale, dims = np.asarray(layer.get("scale")), layer.x.dims
+    if scale.ndim != 1 or len(dims) < 4 or len(scale) == 1 or len(scale) != dims[-3]:
+        return scale
+    if len(scale) != dims[-1]:
+        return scale[:, None, None]
+    formats = [part.config.get("data_format") for part in layer.context.model.walk()]
+    if "channels_first" in formats:
+        reason = "its scale fits both the channels and the width, and the file does not say which"
+        raise Blocker(reason, layer.spec.name)
+    return scale
+
+
 @lowers("Rescaling", keeps_mask=True)
 def rescaling(layer: Layer) -> Tensor:
-    y = layer.x * layer.constant(layer.get("scale"), "factor")
+    y = layer.x * layer.constant(_scale(layer), "factor")
     if np.any(offset := layer.get("offset", 0)):
         y = y + layer.constant(offset, "offset")
     return y

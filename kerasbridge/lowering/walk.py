@@ -1,6 +1,5 @@
 """Lowering a model once: each call of each layer, in an order that has its inputs ready."""
 
-import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from kerasbridge.dialects.first_releases import CLASSES, releases_with
+from kerasbridge.dialects.lost_settings import having_lost, output_padding_advice
 from kerasbridge.dialects.releases import Writer
 from kerasbridge.dialects.rules import Watched
 from kerasbridge.dialects.topology import parse_layer
@@ -20,9 +20,10 @@ from kerasbridge.lowering.schedule import schedule
 from kerasbridge.spec import LayerSpec, ModelSpec, Ref, ShapeOf, leaves, map_leaves
 from kerasbridge.tracing import Tensor, TraceError, apply
 from reference_engine.errors import EngineError
-from reference_engine.graph import LayerCall
+from reference_engine.graph import LayerCall, upstream
 from reference_engine.ops.base import Precision
 from reference_engine.ops.elementwise import Cast
+from reference_engine.ops.windows import ConvTranspose
 from reference_engine.shapes import ANY, TensorType
 
 
@@ -57,7 +58,9 @@ class Walk:
 
     def __post_init__(self) -> None:
         self._names = Counter(layer.name for layer in self.model.walk())
-        self._transposes = any(re.match(r"Conv.DTranspose", s.kind) for s in self.model.walk())
+        self.unpadded = having_lost("output_padding", self.model)
+        self._learned: set[str] = set()  # the outputs of layers with trained weights
+        self._doubts_at_end: dict[str, Failure] = {}
         self._counts: Counter[str] = Counter()
         self._stack: list[Layer] = []
         self.builder = BoundedBuilder(self.model)
@@ -71,13 +74,15 @@ class Walk:
             if not isinstance(ref, Ref):
                 return ref
             result = results[ref.layer, ref.call]
-            if ref.index is None or isinstance(result, ShapeOf):
+            if isinstance(result, ShapeOf):
                 return result
             parts = leaves(result)
+            if self.unpadded and not _is_guess(parts[0]):
+                self._check_shape(ref, parts[ref.index or 0])
+            if ref.index is None:
+                return result
             if _is_guess(parts[0]):
                 return parts[0]
-            if self._transposes:
-                _check_shape(ref, parts[ref.index])
             return parts[ref.index]
 
         for spec, index, call in schedule(model):
@@ -86,6 +91,24 @@ class Walk:
             results[spec.name, index] = self._record(layer, outer)
         outputs = [value(ref) for ref in model.outputs]
         return outputs[0] if len(outputs) == 1 else outputs
+
+    def _check_shape(self, ref: Ref, value: Any) -> None:
+        """Refuse a recorded shape that shows an `output_padding`, but not how much or where.
+
+        Other values go unchecked, since some recorded shapes are wrong, such as Bidirectional's.
+        """
+        if not isinstance(value, Tensor) or len(ref.shape) != value.ndim:
+            return
+        pairs = zip(ref.shape[1:], value.dims[1:], strict=True)
+        if not any(type(a) is type(b) and a != b for a, b in pairs):
+            return
+        nodes = self.builder.nodes
+        sources = upstream(nodes, [value.name])
+        if any(isinstance(n.op, ConvTranspose) and n.outputs[0] in sources for n in nodes):
+            raise ConversionError(
+                f"layer {ref.layer!r} gave the shape {ref.shape}, but the settings in the file "
+                f"give {value.dims}.\n{output_padding_advice(self.unpadded)}"
+            )
 
     def _record(self, layer: Layer, outer: Layer | None) -> Any:
         """Lower one layer of a model, and keep what reports and verification need of it."""
@@ -101,6 +124,8 @@ class Walk:
         builder.layer = builder.layer if hidden else path
         result = self._attempt(layer, path)
         builder.layer, builder.prefix = before
+        if _is_trained(layer.spec):
+            self._learned.update(y.name for y in leaves(result) if isinstance(y, Tensor))
         if hidden and outer:
             outer.notes.extend(layer.notes)
             return result
@@ -217,6 +242,31 @@ class Walk:
         self.doubts[marked.name] = Failure(self.builder.layer, self._stack[-1], question)
         return marked
 
+    def doubt_at_end(self, y: Tensor, question: str) -> None:
+        """Refuse the layer if it stands between the last trained layer and an output."""
+        layer = self._stack[-1]
+        if self._learned & upstream(self.builder.nodes, [y.name]):
+            failure = Failure(self.builder.layer, layer, question, layer.spec.name)
+            self._doubts_at_end[y.name] = failure
+
+    def doubts_of(self, outputs: list[str]) -> list[Failure]:
+        """The doubts that matter to these values."""
+        nodes = self.builder.nodes
+        needed = upstream(nodes, outputs)
+        last = upstream([n for n in nodes if self._learned.isdisjoint(n.outputs)], outputs)
+        return [
+            *(failure for name, failure in self.doubts.items() if name in needed),
+            *(failure for name, failure in self._doubts_at_end.items() if name in last),
+        ]
+
+
+def _is_trained(spec: LayerSpec) -> bool:
+    """Whether a layer, or one that it wraps, has weights other than adapted statistics."""
+    parts = list(spec.walk())
+    return not any(part.model for part in parts) and any(
+        part.weights and part.kind not in ("Normalization", "Discretization") for part in parts
+    )
+
 
 def _dropout_rates(spec: LayerSpec) -> dict[str, float]:
     """The rates of a layer, or of what it wraps, unless other settings say what is dropped."""
@@ -227,20 +277,6 @@ def _dropout_rates(spec: LayerSpec) -> dict[str, float]:
         for key in ("rate", "dropout", "recurrent_dropout")
         if isinstance(rate := config.get(key), float) and 0 < rate < 1
     }
-
-
-def _check_shape(ref: Ref, value: Any) -> None:
-    """Keras 3 records each tensor's shape, which exposes a setting that it forgot to save.
-
-    Other models go unchecked, since some recorded shapes are wrong, such as Bidirectional's.
-    """
-    if isinstance(value, Tensor) and len(ref.shape) == value.ndim:
-        pairs = zip(ref.shape[1:], value.dims[1:], strict=True)
-        if any(type(a) is type(b) and a != b for a, b in pairs):
-            raise ConversionError(
-                f"layer {ref.layer!r} gave the shape {ref.shape}, but its settings in the file "
-                f"give {value.dims}. Some releases of Keras do not save `output_padding`."
-            )
 
 
 def _is_guess(value: Any) -> bool:

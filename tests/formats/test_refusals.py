@@ -105,3 +105,23 @@ def test_bias_whose_axis_depended_on_the_backend(path, shape, stored):
 
     assert "other backends" in refusal(write("3.8.0"))
     assert kerasbridge.load(write("3.16.0")).predict(np.ones((1, *shape))).shape[:2] == (1, 2)
+
+
+def test_vector_that_keras_adds_along_another_axis(path):
+    def write(version, shape):
+        x = {"class_name": "__keras_tensor__", "config": {"keras_history": ["x", 0, 0]}}
+        column = {"class_name": "__numpy__", "config": {"value": [[1.0], [2.0]]}}
+        add = {"module": "keras.src.ops.numpy", "class_name": "Add", "name": "plus", "config": {}}
+        add["inbound_nodes"] = [{"args": [x, column], "kwargs": {}}]
+        layers = [*architecture(shape, [])["config"]["layers"], add]
+        config = {"layers": layers, "input_layers": ["x", 0, 0], "output_layers": ["plus", 0, 0]}
+        with h5py.File(write_model(path, shape, version=version), "r+") as file:
+            file.attrs["model_config"] = json.dumps({"class_name": "Functional", "config": config})
+        return path
+
+    assert "def plus" in refusal(write("3.8.0", [2, 2]))
+    model = kerasbridge.load(path, custom_layers={"plus": lambda x, column: x + column.T})
+    np.testing.assert_array_equal(model.predict(np.zeros((1, 2, 2))), [[[1, 2], [1, 2]]])
+    for version, shape in ("3.6.0", [2, 2]), ("3.8.0", [2, 3]):
+        y = kerasbridge.load(write(version, shape)).predict(np.zeros((1, *shape)))
+        np.testing.assert_array_equal(y[0, :, 0], [1, 2])

@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping
 from inspect import signature
 from typing import Any
 
+import numpy as np
+
 from kerasbridge.lowering import activations
+from kerasbridge.lowering.inputs import saved_lengths
 from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.lowering.registry import lowers
 from kerasbridge.spec import OPERATION, leaves, map_leaves
-from kerasbridge.tracing import Traced
+from kerasbridge.tracing import Tensor, Traced
 
 _CONVERSIONS = ("cast", "convert_to_tensor", "Cast", "ConvertToTensor")
 
@@ -64,6 +67,18 @@ def tensorflow_kernel(layer: Layer) -> Any:
     return _call(layer, KERNELS, node["op"], *operands, **attributes(node))
 
 
+def _adds_along_another_axis(layer: Layer) -> bool:
+    """Those releases take any vector for a bias, of the last axis if it fits or else the second."""
+    x, addend = [*layer.args, None, None][:2]
+    shape = addend.dims if isinstance(addend, Tensor) else np.asarray(addend).shape
+    long = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
+    if not isinstance(x, Tensor) or x.ndim < 2 or len(long) != 1:
+        return False
+    size, lengths = shape[long[0]], saved_lengths(x.dims[1], layer.context.model)
+    taken = -1 if size == x.dims[-1] else 1 - x.ndim if size in lengths else long[0]
+    return isinstance(size, int) and taken != long[0] and layer.rules.bias_may_take_wrong_axis
+
+
 @lowers(OPERATION)
 def keras_operation(layer: Layer) -> Any:
     from kerasbridge.lowering.operators.keras_ops import OPERATIONS
@@ -71,6 +86,9 @@ def keras_operation(layer: Layer) -> Any:
     name, settings = layer.spec.source_kind, dict(layer.spec.config)
     if name == "Sparsemax":
         activations.named(layer, "sparsemax")  # which refuses the releases that got it wrong
+    if name == "Add" and _adds_along_another_axis(layer):
+        reason = "on TensorFlow, Keras 3.7 to 3.15 add this vector along another axis than NumPy"
+        raise Blocker(reason, layer.spec.name)
     if isinstance(settings.get("dtype"), dict):  # a policy, which early operations carried
         del settings["dtype"]
     return _call(layer, OPERATIONS, name, *layer.args, **settings | layer.kwargs)
