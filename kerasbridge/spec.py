@@ -81,6 +81,7 @@ class ShapeOf(tuple[Any, ...]):
     """What a shape operation returns: a single value, although it is a tuple of sizes."""
 
 
+ASSUMES = "assumes"  # starts a note on what the file leaves open
 CUSTOM = "custom"  # the `kind` of a class that is not Keras' own
 OPERATION = "operation"  # the `kind` of a Keras 3 operation
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kerasbridge.dialects.releases import Family, Writer
-from kerasbridge.spec import LayerSpec, ModelSpec, Ref, leaves
+from kerasbridge.spec import ASSUMES, LayerSpec, ModelSpec, Ref, leaves
 
 Recorded = tuple[int | None, ...]
 
@@ -42,7 +42,7 @@ def note_assumptions(model: ModelSpec) -> None:
         if layer.lost == "rms_scaling" and has("center", True) == has("scale", True):
             layer.lost = None  # it would have changed the number of weights
         if layer.lost:
-            layer.notes.append(f"{layer.lost} is not recorded, and is taken as its default")
+            layer.notes.append(f"{ASSUMES} the default, since {layer.lost} is not recorded")
 
 
 def having_lost(setting: str, model: ModelSpec) -> list[LayerSpec]:

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.lowering.layer import Layer
+from kerasbridge.spec import ASSUMES
 from kerasbridge.tracing import Tensor
 from kerasbridge.tracing.movement import cut
 from kerasbridge.tracing.tables import counting
@@ -14,7 +15,7 @@ from reference_engine.ops.windows import Window
 def backend_for(layer: Layer, difference: str, *differing: str) -> str:
     """The writer's backend. If the file leaves one of the `differing` open, a note says so."""
     others = " or ".join(b for b in differing if b in layer.context.writer.other_backends)
-    note = f"assumes the TensorFlow backend; on {others}, {difference}"
+    note = f"{ASSUMES} the TensorFlow backend; on {others}, {difference}"
     if others and note not in layer.notes:
         layer.note(note)
     return layer.rules.backend

@@ -54,7 +54,7 @@ def run_keras(
             batches.append(Batch.parse(probe._asdict() | talk.ask({"inputs": probe.inputs})))
             if progress:
                 progress(done, len(probes))
-    return Record(oracle, batches)
+    return Record(oracle, batches, bool(reading.graph.states))
 
 
 def allowed_in(reading: Reading) -> dict[str, list[str]]:

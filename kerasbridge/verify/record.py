@@ -86,6 +86,7 @@ class Batch(NamedTuple):
 class Record:
     oracle: Oracle
     batches: list[Batch]
+    stored_states: bool = False  # Keras started from states in the file, and not from zeros
 
     def save(self, path: Path, source: Source) -> None:
         text, arrays = split(
@@ -95,6 +96,7 @@ class Record:
                 "model_sha256": fingerprint(source),
                 "oracle": self.oracle._asdict(),
                 "batches": [batch.as_data() for batch in self.batches],
+                "stored_states": self.stored_states,
             }
         )
         with path.open("wb") as file:  # not compressed: that gains a tenth, and takes seconds
@@ -131,7 +133,7 @@ class Record:
             raise ValueError("no version of Keras")
         if len({batch.outline for batch in batches}) != 1 or not batches[0].outputs:
             raise ValueError("the batches are not runs of one model")
-        return cls(oracle, batches)
+        return cls(oracle, batches, bool(data.get("stored_states")))
 
 
 def _unpack(path: Path) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kerasbridge.verify.errors import Scales, along, magnitude
 from kerasbridge.verify.record import Batch
-from kerasbridge.verify.runs import Carried, run_nodes
+from kerasbridge.verify.runs import run_nodes
 from reference_engine import EngineError
 from reference_engine.activations import Activation
 from reference_engine.feeds import cast_inputs
@@ -54,7 +54,7 @@ def column_scales(graph: Graph, batches: Sequence[Batch]) -> Mapping[str, Scales
 class _NoisyRun:
     def __init__(self, graph: Graph, seed: int, level: float) -> None:
         self.graph, self.level = graph, level
-        self.random, self.carried = np.random.default_rng(seed), Carried()
+        self.random, self.carried = np.random.default_rng(seed), dict(graph.states)
 
     def values(self, inputs: list[Array]) -> dict[str, Array]:
         pairs = zip(self.graph.inputs, cast_inputs(self.graph, inputs), strict=True)

@@ -122,24 +122,30 @@ def _changed_layer(ours: Graph, theirs: Graph) -> _Changed:
 
 
 def pins(reading: Reading) -> str:
-    """How to get a Keras that has the writer's meaning."""
-    python, packages = _environment(reading)
-    guess = "" if reading.writer.version else " The file may need an earlier Keras than that."
+    """How to get a Keras that reads the architecture and has the writer's meaning, if one does."""
+    known = "inputs with their known outputs, as --input and --expect."
+    release, suitable = reading.writers.architecture.releases[-1], False
+    backend = "theano" if reading.writer.backend == "theano" else "tensorflow"
+    with suppress(_Changed):
+        suitable = _as_read_by(reading, release, backend) is reading.graph
+    if not suitable:
+        return f"No Keras that verify can run loads it as it was trained.\nPass {known}"
+    python, packages = _environment(release, backend)
+    guess = "" if reading.writers.architecture.version else " The file may need an earlier Keras."
     return (
         f"In a Python {python} environment, run: pip install {packages}\n"
-        f"Then name its interpreter as --python.{guess}\n"
-        "Or pass inputs with their known outputs, as --input and --expect."
+        f"Then name its interpreter as --python.{guess}\nOr pass {known}"
     )
 
 
-def _environment(reading: Reading) -> tuple[str, str]:
-    family, (major, minor, patch, *_) = release = reading.writer.releases[-1]
+def _environment(release: Release, backend: str) -> tuple[str, str]:
+    family, (major, minor, patch, *_) = release
     line = f"{major}.{minor}.*"
     exact = line if patch == 99 else f"{major}.{minor}.{patch}"
     if family == "keras3":
         return "3.11", f"tensorflow 'keras=={exact}'"
     if family != "tfkeras":
-        theano = " theano==1.0.5 scipy==1.7.3" if reading.writer.backend == "theano" else ""
+        theano = " theano==1.0.5 scipy==1.7.3" if backend == "theano" else ""
         return "3.7", f"'keras=={exact}' tensorflow==1.15.0{theano} {_OLD_STACK}"
     if minor < 3:
         if minor < 2:

@@ -3,7 +3,9 @@
 from collections.abc import Sequence, Sized
 from dataclasses import replace
 
+from kerasbridge.spec import ASSUMES
 from kerasbridge.verify.result import Result, Row, Verdict
+from reference_engine.graph import Graph
 
 
 def concluded(result: Result, reference: str, unconfirmed: Sequence[str]) -> Result:
@@ -11,6 +13,16 @@ def concluded(result: Result, reference: str, unconfirmed: Sequence[str]) -> Res
     `unconfirmed` layers, as the conversion does."""
     verdict, lines = _conclusion(result, reference, unconfirmed)
     return replace(result, verdict=verdict, message="\n".join(lines))
+
+
+def with_assumptions(result: Result, graph: Graph) -> Result:
+    """Keras has only the file too, so it cannot confirm what that leaves open."""
+    notes = [(c.name, note) for c in graph.layers for note in c.notes if note.startswith(ASSUMES)]
+    if result.exit_status or not notes:
+        return result
+    name, note = notes[0]
+    line = f"Only --expect can confirm layer {name!r}{_more(notes)}. Like Keras, it {note}."
+    return replace(result, message=f"{result.message}\n{line}")
 
 
 def _conclusion(

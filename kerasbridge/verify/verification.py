@@ -25,6 +25,7 @@ from kerasbridge.verify.record import Record
 from kerasbridge.verify.result import NotVerified, Result
 from kerasbridge.verify.runtimes import open_converted
 from kerasbridge.verify.suitability import require_suitable
+from kerasbridge.verify.verdict import with_assumptions
 from reference_engine import EngineError, Model
 from reference_engine.feeds import gather_inputs
 
@@ -95,12 +96,19 @@ def verify(
         labels = list(dict.fromkeys(batch.label for batch in truth.batches))
         result = replace(result, oracle=str(truth.oracle), replayed=bool(replay), inputs=labels)
         judge = _judge_by_keras(reading, truth, tolerance)
-        return compare(result, subject, judge, "Keras", unconfirmed=judge.supplied)
+        result = compare(result, subject, judge, "Keras", unconfirmed=judge.supplied)
+        return with_assumptions(result, graph)
     except NotVerified as reason:
         return replace(result, message=str(reason))
 
 
 def _judge_by_keras(reading: Reading, truth: Record, tolerance: float | None) -> Judge:
+    if truth.stored_states != bool(reading.graph.states):
+        how = "without" if truth.stored_states else "with"
+        raise NotVerified(
+            "Keras started from another state when this record was made.\n"
+            f"Record again, or replay it {how} --reset-states."
+        )
     as_read = require_suitable(reading, truth.oracle, [batch.inputs for batch in truth.batches])
     try:
         judge = Judge(reading.graph, as_read, truth.batches, tolerance)

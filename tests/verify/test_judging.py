@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 
+from kerasbridge.verify import verify
 from kerasbridge.verify.record import Batch, Call, Oracle, Record
-from tests.keras_files import dense, write_model
-from tests.verify.records import replay, source
+from tests.keras_files import dense, layer, write_model
+from tests.verify.records import made_up, replay, source
 
 X = np.random.default_rng(0).normal(size=(8, 3)).astype("float32")
 FUNCTIONS = {"linear": lambda x: x, "relu": lambda x: np.maximum(x, 0)}
@@ -58,3 +59,18 @@ def test_small_outputs_are_judged_by_their_own_size(judge):
     small = shifted(dense("small", 3, 1), 0)
     small.weights[0][...] *= 1e-4
     assert judge(small, error=6e-8).verdict == "differs"
+
+
+def test_no_keras_is_advised_for_a_setting_that_every_keras_would_lose(tmp_path):
+    lone_gamma = layer("LayerNormalization", "norm", (3,), axis=[-1], epsilon=1e-3)
+    model = source(write_model(tmp_path / "m.h5", (3,), lone_gamma, version="3.3.3"))
+    result = verify(model, replay=made_up(model, tmp_path / "r"))
+    assert result.verdict == "not verified"
+    assert "--expect" in result.message and "pip install" not in result.message
+
+
+def test_an_assumption_that_keras_shares_is_named(tmp_path):
+    up = layer("UpSampling2D", "up", size=[2, 2])
+    model = source(write_model(tmp_path / "m.h5", (2, 2, 1), up, version="2.2.4-tf"))
+    result = verify(model, replay=made_up(model, tmp_path / "r"))
+    assert "layer 'up'" in result.message and "interpolation is not recorded" in result.message

@@ -101,6 +101,7 @@ def test_a_later_format_asks_for_an_upgrade(tmp_path):
         (lambda header, _: [b.update(calls=[]) for b in header["batches"]], "none was compared"),
         (lambda header, arrays: arrays.update(array_0=np.ones((2, 3, 4))), "do not fit"),
         (lambda header, _: header["oracle"].update(version="2.22.0"), "'keras==3.16.0'"),
+        (lambda header, _: header.update(stored_states=True), "without --reset-states"),
     ],
 )
 def test_a_record_that_proves_nothing_never_passes(tmp_path, edit, reason):
