@@ -48,6 +48,7 @@ class Context(Protocol):
     builder: BoundedBuilder
     rules: Any
     dtype: Precision
+    states: dict[str, tuple[np.ndarray, ...]]
 
     def lower(self, layer: "Layer") -> Any: ...
     def parse(self, entry: dict[str, Any]) -> LayerSpec: ...

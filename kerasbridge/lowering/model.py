@@ -134,7 +134,8 @@ def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> G
     }
     ops = {node.name: node.op.astype(walk.dtype) for node in kept}
     kept = tuple(node._replace(op=ops[node.name]) for node in kept)
-    return Graph(inputs, kept, tuple(names), calls, metadata, walk.dtype)
+    states = {name: state for name, state in walk.states.items() if name in ops}
+    return Graph(inputs, kept, tuple(names), calls, metadata, walk.dtype, states)
 
 
 def _surviving(call: LayerCall, values: set[str]) -> LayerCall:

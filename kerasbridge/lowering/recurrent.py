@@ -116,6 +116,13 @@ def _can_zero_masked(layer: Layer) -> bool:
     return not suits_cudnn or layer.rules.default_cells_zero_masked
 
 
+def _by_cell(states: list[Any], cells: list[Recurrent], order: slice) -> list[list[Any]]:
+    if states and len(states) != sum(len(cell.state_names) for cell in cells):
+        raise Blocker(f"it is given {len(states)} initial states or constants, which do not fit")
+    pending = iter(states)
+    return [[next(pending) for _ in cell.state_names if states] for cell in cells[order]][order]
+
+
 def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[Any, list[Tensor]]:
     """Run a layer's cells. The sequence is in input order, whatever the direction."""
     x, mask, initial = feed
@@ -143,10 +150,9 @@ def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[
         masked_output = "previous" if unroll else "state"
     cells = list(_cells(layer))
     order = slice(None, None, -1 if layer.rules.stacked_states_reversed and cells[1:] else 1)
-    if initial and len(initial) != sum(len(cell.state_names) for cell in cells):
-        raise Blocker(f"it is given {len(initial)} initial states or constants, which do not fit")
-    pending = iter(initial)
-    starts = [[next(pending) for _ in c.state_names if initial] for c in cells[order]][order]
+    starts = _by_cell(initial, cells, order)
+    reached = layer.spec.states if stateful and not initial else []
+    stored = _by_cell([np.moveaxis(s, 1, -1) if first else s for s in reached], cells, order)
     states = []
     for index, (cell, start) in enumerate(zip(cells, starts, strict=True)):
         op = replace(
@@ -158,6 +164,9 @@ def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[
         )
         name = f"{role}/cell_{index}".lstrip("/") if cells[1:] else role
         results: list[Any] = apply_all(op, x, mask, *start, role=name)
+        if stored[index]:
+            state = tuple(array.astype(layer.context.dtype) for array in stored[index])
+            layer.context.states[layer.context.builder.nodes[-1].name] = state
         x, *final = results
         states.append([np.moveaxis(s, -1, 1) if first else s for s in final])
     y: Any = np.where(np.flip(mask, 1)[..., None], x, 0) if misplaced else x

@@ -24,7 +24,7 @@ from reference_engine.graph import LayerCall, upstream
 from reference_engine.ops.base import Precision
 from reference_engine.ops.elementwise import Cast
 from reference_engine.ops.windows import ConvTranspose
-from reference_engine.shapes import ANY, TensorType
+from reference_engine.shapes import ANY, Array, TensorType
 
 
 class Failure(NamedTuple):
@@ -53,6 +53,7 @@ class Walk:
     calls: list[LayerCall] = field(default_factory=list)
     frozen: set[str] = field(default_factory=set)
     dropout: dict[str, dict[str, float]] = field(default_factory=dict)  # by layer and setting
+    states: dict[str, tuple[Array, ...]] = field(default_factory=dict)  # see `Graph.states`
     failures: list[Failure] = field(default_factory=list)
     doubts: dict[str, Failure] = field(default_factory=dict)  # by the value that is in doubt
 
