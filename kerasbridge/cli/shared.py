@@ -43,7 +43,7 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
     @click.option(
         "--custom", type=PATH, metavar="FILE.py", help="Your file that defines custom_layers."
     )
-    @click.option("--keras-version", metavar="X.Y", help="The writer, if the file does not say.")
+    @click.option("--keras-version", metavar="X.Y", help="The writer, if unrecorded or too new.")
     @click.option(
         "--weights-by",
         type=click.Choice(get_args(WeightsBy)),

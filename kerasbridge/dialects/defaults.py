@@ -8,7 +8,7 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from kerasbridge.dialects.releases import TENSORFLOW_2_1, Release
+from kerasbridge.dialects.releases import TENSORFLOW_2_0, Release
 from kerasbridge.dialects.topology import parse_model
 from kerasbridge.dialects.values import decode
 from kerasbridge.dialects.writers import Writers
@@ -19,7 +19,7 @@ from kerasbridge.spec import LayerSpec, ModelSpec
 
 def defaults_of(kind: str, release: Release) -> dict[str, Any]:
     keras3 = release.since("keras3")
-    tensorflow2 = keras3 or release.since("tfkeras", *TENSORFLOW_2_1.version)
+    tensorflow2 = keras3 or release.since("tfkeras", *TENSORFLOW_2_0.version)
     sigmoid = tensorflow2 or release.since("keras2", 2, 3)
     match re.sub("[123]D|Cell", "", kind):
         case "LSTM":

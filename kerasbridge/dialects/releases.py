@@ -78,8 +78,8 @@ def parse_release(text: str) -> Release:
 
 # Several TensorFlows can give their Keras one version. A fourth number tells them apart.
 TENSORFLOW_1_10, TENSORFLOW_1_12 = (Release("tfkeras", (2, 1, 6, number)) for number in (10, 12))
-TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_1 = (
-    Release("tfkeras", (2, 2, 4, number)) for number in (13, 15, 21)
+TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_0, TENSORFLOW_2_1 = (
+    Release("tfkeras", (2, 2, 4, number)) for number in (13, 15, 20, 21)
 )
 TENSORFLOW_2_3, TENSORFLOW_2_4 = (Release("tfkeras", (2, 4, 0, number)) for number in (23, 24))
 # The first name of each is the one to suggest.
@@ -91,8 +91,8 @@ _BY_TENSORFLOW = {
     "1.13": TENSORFLOW_1_13,
     "1.15": TENSORFLOW_1_15,
     "1.14": TENSORFLOW_1_15,
+    "tf2.0": TENSORFLOW_2_0,
     "tf2.1": TENSORFLOW_2_1,
-    "tf2.0": TENSORFLOW_2_1,
     "tf2.3": TENSORFLOW_2_3,
     "2.4": TENSORFLOW_2_4,
     "tf2.4": TENSORFLOW_2_4,
@@ -100,7 +100,8 @@ _BY_TENSORFLOW = {
 # By major version: one release from each span of equal rules, oldest first.
 _POSSIBLE = {
     1: "1.0.5 1.0.6 1.0.7 1.2.2",
-    2: "2.1.3 2.1.6 2.2.2 2.2.4 2.3 1.10 1.12 1.13 1.15 tf2.1 2.3.0-tf tf2.3 2.4 2.6 2.9 2.13 2.15",
+    2: "2.1.3 2.1.6 2.2.2 2.2.4 2.3 "  # and then tf.keras
+    "1.10 1.12 1.13 1.15 tf2.0 tf2.1 2.3.0-tf tf2.3 2.4 2.6 2.9 2.13 2.15",
     3: "3.0.4 3.3 3.4 3.5 3.6 3.7 3.8 3.9 3.10 3.14 3.15 3.16",
 }
 _KERAS1_KEYS = {"init", "inner_init", "nb_filter", "border_mode", "input_dtype"}
@@ -172,23 +173,21 @@ def _releases(raw: RawModel, stated: str | None) -> list[Release]:
 
 def _tensorflows(release: Release, config: Any) -> list[Release]:
     """Those with this version of Keras that may have written the config."""
+    if release.version == (2, 1, 6):
+        return [TENSORFLOW_1_10, TENSORFLOW_1_12]
     entries = list(_dictionaries(config))
     classes = {str(entry.get("class_name")) for entry in entries}
-    if release.version == (2, 1, 6):  # they differ in one class alone
-        stacked = "StackedRNNCells" in classes
-        return [TENSORFLOW_1_10, TENSORFLOW_1_12] if stacked else [TENSORFLOW_1_12]
-    if release.version == (2, 4, 0):  # and so do these
+    if release.version == (2, 4, 0):  # they differ in Softmax alone
         if "Softmax" in classes and not classes & {"TFOpLambda", "MultiHeadAttention"}:
             return [TENSORFLOW_2_3, TENSORFLOW_2_4]
         return [TENSORFLOW_2_4]
     if "BatchNormalizationV1" in classes:
         return [TENSORFLOW_1_13]
+    ragged = any("ragged" in entry for entry in entries)  # a key of 1.15 and 2.1
     # TensorFlow 2's initialisers no longer record a type.
     if any("seed" in entry and not entry.keys() & {"dtype", "name"} for entry in entries):
-        return [TENSORFLOW_2_1]
-    later = classes & {"BatchNormalization", "TensorFlowOpLayer"} or any(
-        "ragged" in entry for entry in entries
-    )
+        return [TENSORFLOW_2_1] if ragged else [TENSORFLOW_2_0, TENSORFLOW_2_1]
+    later = ragged or classes & {"BatchNormalization", "TensorFlowOpLayer"}
     return [TENSORFLOW_1_15] if later else [TENSORFLOW_1_13, TENSORFLOW_1_15]
 
 

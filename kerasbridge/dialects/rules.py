@@ -6,6 +6,7 @@ from typing import Any, Literal
 from kerasbridge.dialects.releases import (
     TENSORFLOW_1_12,
     TENSORFLOW_1_15,
+    TENSORFLOW_2_0,
     TENSORFLOW_2_1,
     TENSORFLOW_2_4,
     Release,
@@ -13,6 +14,7 @@ from kerasbridge.dialects.releases import (
 
 Divisor = Literal["sqrt(s + e)", "sqrt(s) + e", "s + e"]
 RandomCrop = Literal["resize first", "crop first", "identity", "random"]
+IdentityMask = Literal["kept", "dropped", "consumed"]  # consumed: also for its other readers
 AveragePadding = Literal["ignored", "edge", "zeros"]
 
 
@@ -35,7 +37,7 @@ class Rules:
     merged_mask: Literal["all", "any"]
     merge_skips_masked: bool  # in Multiply, Maximum and Minimum
     mask_droppers: frozenset[str]  # classes that pass a mask on in other releases only
-    identity_consumes_mask: bool  # a layer that returns its very input takes the mask off it
+    identity_mask: IdentityMask  # at a layer that returns its very input
     time_distributed_masks_inner: bool  # the wrapped layer can start a mask of its own
     time_distributed_passes_mask: bool
     time_distributed_loops: bool  # over the steps of a fixed batch, with other masks
@@ -52,13 +54,14 @@ class Rules:
     predict_overrides_training: bool  # so a call's `training=True` has no effect
     random_crop: RandomCrop  # at inference
     bias_may_take_wrong_axis: bool  # on TensorFlow, where two axes are of its size
+    attention_bias_may_take_wrong_axis: bool
     sparsemax_is_right: bool
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
     # Below these squared lengths, a vector is no longer scaled up to 1.
     l2_epsilon: float
     unit_norm_epsilon: float
-    # What `same` means on this release's torch backend, whichever backend wrote the file
     backend: str
+    # What `same` means on this release's torch backend, whichever backend wrote the file
     torch_average_padding: AveragePadding  # where it is longer on one side
     torch_padding_crops: bool  # it turns negative where the stride exceeds the window
     torch_shifts_transposed: bool  # the odd position is cropped first, not last
@@ -86,7 +89,7 @@ def rules_of(release: Release, backend: str) -> Rules:
     since, before = release.since, release.before
     keras3, tfkeras, theano = since("keras3"), since("tfkeras"), backend == "theano"
     early_tfkeras = before("tfkeras", 2, 2)
-    tensorflow_1_13 = tfkeras and release < TENSORFLOW_1_15
+    misplaces_bias = backend == "tensorflow" and before("keras3", 3, 16)
     return Rules(
         hard_sigmoid_slope=1 / 6 if keras3 else 0.2,
         theano=theano,
@@ -98,12 +101,12 @@ def rules_of(release: Release, backend: str) -> Rules:
         masked_step_shows_state=not theano
         and (since("keras1") or before("keras2", 2, 2, 5) or early_tfkeras),
         bidirectional_zeroes_masked=keras3 or (tfkeras and not early_tfkeras),
-        bidirectional_zeroes_last=tensorflow_1_13,
-        default_cells_zero_masked=release != TENSORFLOW_2_1,
+        bidirectional_zeroes_last=before("tfkeras", *TENSORFLOW_1_15.version),
+        default_cells_zero_masked=release not in (TENSORFLOW_2_0, TENSORFLOW_2_1),
         merged_mask="any" if since("keras3", 3, 4) else "all",
         merge_skips_masked=since("keras3", 3, 4),
         mask_droppers=_mask_droppers(release),
-        identity_consumes_mask=tensorflow_1_13,
+        identity_mask=_identity_mask(release),
         time_distributed_masks_inner=tfkeras or since("keras2", 2, 2),
         time_distributed_passes_mask=keras3 or tfkeras or since("keras2", 2, 2),
         time_distributed_loops=since("keras2", 2, 2) or before("tfkeras", 2, 3),
@@ -115,18 +118,19 @@ def rules_of(release: Release, backend: str) -> Rules:
         attention_zeroes_masked=since("keras3", 3, 16),
         stacked_states_reversed=before("keras2", 2, 2, 3)
         or before("tfkeras", *TENSORFLOW_1_12.version),
-        state_overrides_initial_state=tfkeras and not early_tfkeras,
+        state_overrides_initial_state=since("tfkeras", *TENSORFLOW_2_1.version),
         bidirectional_can_be_stateful=not since("keras2", 2, 1, 4)
-        and not (tfkeras and release < TENSORFLOW_2_1),
+        and not before("tfkeras", *TENSORFLOW_2_0.version),
         predict_overrides_training=before("keras3", 3, 16),
         random_crop=_random_crop(release),
-        bias_may_take_wrong_axis=backend == "tensorflow"
-        and since("keras3", 3, 7)
-        and before("keras3", 3, 16),
+        bias_may_take_wrong_axis=misplaces_bias and since("keras3", 3, 7),
+        attention_bias_may_take_wrong_axis=misplaces_bias and since("keras3", 3, 10),
         sparsemax_is_right=since("keras3", 3, 16),
-        dot_is_outer=keras3 or since("keras2", 2, 2, 5) or since("tfkeras", 2, 3),
+        dot_is_outer=keras3
+        or since("keras2", 2, 2, 5)
+        or since("tfkeras", *TENSORFLOW_2_0.version),
         unit_norm_epsilon=1e-24 if since("keras3", 3, 6) else 1e-12,
-        l2_epsilon=1e-14 if since("keras3", 3, 0, 5) else 1e-7 if keras3 or theano else 1e-12,
+        l2_epsilon=_l2_epsilon(release, theano),
         backend=backend,
         torch_average_padding=_torch_average_padding(release),
         torch_padding_crops=before("keras3", 3, 9),
@@ -155,6 +159,14 @@ def _mask_droppers(release: Release) -> frozenset[str]:
     return frozenset(classes)
 
 
+def _identity_mask(release: Release) -> IdentityMask:
+    if release.before("tfkeras", *TENSORFLOW_1_12.version):
+        return "dropped"
+    if release.before("tfkeras", *TENSORFLOW_1_15.version):
+        return "consumed"
+    return "kept"
+
+
 def _random_crop(release: Release) -> RandomCrop:
     if release.since("keras3", 3, 8):
         return "identity"
@@ -163,6 +175,12 @@ def _random_crop(release: Release) -> RandomCrop:
     if release.before("tfkeras", 2, 7):
         return "resize first"
     return "crop first"
+
+
+def _l2_epsilon(release: Release, theano: bool) -> float:
+    if theano or release.before("keras3", 3, 0, 5):
+        return 1e-7
+    return 1e-14 if release.family == "keras3" else 1e-12
 
 
 def _torch_average_padding(release: Release) -> AveragePadding:

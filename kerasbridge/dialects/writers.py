@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kerasbridge.dialects.releases import (
     TENSORFLOW_1_13,
     TENSORFLOW_1_15,
+    TENSORFLOW_2_0,
     TENSORFLOW_2_1,
     Release,
     Writer,
@@ -59,7 +60,8 @@ def weights_writer(raw: RawModel, stated: str | None) -> Writer:
     if raw.config is not None or raw.weights is None:
         return identify(raw, stated)
     if raw.keras_version == "2.2.4-tf" and not stated:
-        return Writer((TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_1), "2.2.4-tf", "tensorflow")
+        tensorflows = TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_0, TENSORFLOW_2_1
+        return Writer(tensorflows, "2.2.4-tf", "tensorflow")
     if raw.keras_version or stated:
         return identify(raw, stated)
     # Of the writers of the listed layout, only Keras 1 records no version.

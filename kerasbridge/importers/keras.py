@@ -21,6 +21,7 @@ def from_keras(
     keras_model: Any,
     custom_layers: CustomLayers | None = None,
     *,
+    keras_version: str | None = None,
     backend: Backend = "auto",
     dtype: Precision | None = None,
 ) -> Model:
@@ -38,7 +39,9 @@ def from_keras(
     version = config.get("keras_version") or sys.modules["keras"].__version__
     weights = StoredWeights("listed", groups, states=dict(_states(keras_model, ())))
     raw = RawModel("live model", config, weights, version)
-    return Model(understand(raw, label, custom_layers, dtype=dtype).graph, backend, dtype)
+    if "keras_version" not in config:
+        raw.backend = sys.modules["keras"].backend.backend()
+    return Model(understand(raw, label, custom_layers, keras_version, dtype).graph, backend, dtype)
 
 
 def _states(

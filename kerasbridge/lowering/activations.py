@@ -171,10 +171,13 @@ def activation_layer(layer: Layer) -> Tensor:
 
 def unchanged(layer: Layer) -> Tensor:
     """The result of a layer that returns the very tensor that it is given."""
-    x = layer.input
-    if x.mask is not None and layer.rules.identity_consumes_mask:
-        x.mask = None
-    return x
+    if layer.input.mask is not None:
+        match layer.rules.identity_mask:
+            case "dropped":
+                layer.args = [layer.input.with_mask(None)]
+            case "consumed":
+                layer.input.mask = None
+    return layer.input
 
 
 def masked_softmax(scores: Any, mask: Any, axis: Any, zero_masked: bool) -> Any:

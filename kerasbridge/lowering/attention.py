@@ -91,9 +91,9 @@ def _heads(
     """One projection, as (..., heads, width)."""
     if width == 1 < heads and layer.get("use_bias", True):
         lengths = saved_lengths(x.dims[1], layer.context.model)
-        if heads in lengths and layer.rules.bias_may_take_wrong_axis:
+        if heads in lengths and layer.rules.attention_bias_may_take_wrong_axis:
             raise Blocker(
-                "it has as many heads of width 1 as steps, where Keras 3.7 to 3.15 add the bias "
+                "it has as many heads of width 1 as steps, where Keras 3.10 to 3.15 add the bias "
                 "along the steps on TensorFlow and along the heads on other backends"
             )
     kernel = layer.weight(f"{part}_dense/kernel", None, heads, width)

@@ -83,7 +83,8 @@ def padded_for_average(layer: Layer, x: Any, window: Window) -> tuple[Tensor, Wi
     # The zeros go to the last axes, whichever ones are uneven.
     zeros = sorted((0, after - before) for before, after in pads)
     even = tuple((before, before) for before, _ in pads)
-    return np.pad(x, [(0, 0), *zeros, (0, 0)]), window._replace(padding=even)
+    x = np.pad(x, [(0, 0), *zeros, (0, 0)])
+    return x, window._replace(padding=even)
 
 
 def resizing_backend(layer: Layer, method: str, antialias: bool = False) -> str:

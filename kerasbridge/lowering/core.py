@@ -146,7 +146,8 @@ def gaussian_noise(layer: Layer) -> Tensor:
 def _without_noise(layer: Layer) -> Tensor:
     """The input. Where an identity layer would take its mask, a copy, as Keras made one there."""
     x = layer.input
-    return x.with_mask(x.mask) if x.mask is not None and layer.rules.identity_consumes_mask else x
+    copied = x.mask is not None and layer.rules.identity_mask == "consumed"
+    return x.with_mask(x.mask) if copied else x
 
 
 @lowers("ActivityRegularization", keeps_mask=True)

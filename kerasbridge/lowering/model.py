@@ -44,6 +44,11 @@ class Lowered:
             lines += ["", custom.template(dict(reversed(needs.items())))]
         elif any("weight" in failure.reason for failure in failures):
             lines.append("Check that the weights belong to this architecture.")
+        elif others := _reading_otherwise(self.walk):
+            lines.append(
+                f"That may depend on the version that saved it, {self.walk.writer.doubt}. "
+                f"Say whose rules apply, such as --keras-version {others[0]}."
+            )
         if self.walk.unpadded and not needs:
             lines.append(output_padding_advice(self.walk.unpadded))
         return "\n".join(lines)
@@ -61,10 +66,9 @@ def lower(
         writer = narrowed(writer, _keras_names(model).difference(custom_layers))
         with np.errstate(all="ignore"):
             newest = _lower_as(writer.releases[-1], model, writer, custom_layers, dtype)
-            for release in writer.releases[-2::-1] if newest.graph else ():
-                if newest.walk.rules.differs(rules_of(release, writer.backend)):
-                    other = _lower_as(release, model, writer, custom_layers, dtype)
-                    _require_same(newest, other, release)
+            for release in _reading_otherwise(newest.walk) if newest.graph else ():
+                other = _lower_as(release, model, writer, custom_layers, dtype)
+                _require_same(newest, other, release)
     except (TraceError, *MALFORMED) as error:
         cause = error if isinstance(error, EngineError) else repr(error)
         raise ConversionError(f"its architecture is malformed: {cause!s:.300}") from error
@@ -74,6 +78,12 @@ def lower(
 def _keras_names(model: ModelSpec) -> set[str]:
     own = [layer for layer in model.walk() if layer.kind not in (CUSTOM, OPERATION)]
     return {n for layer in own for n in (layer.source_kind, *custom.activation_names(layer.config))}
+
+
+def _reading_otherwise(walk: Walk) -> list[Release]:
+    """The other possible writers that differ in a rule which the walk has read, newest first."""
+    earlier = reversed(walk.writer.releases[:-1])
+    return [other for other in earlier if walk.rules.differs(rules_of(other, walk.writer.backend))]
 
 
 def _lower_as(
@@ -150,10 +160,10 @@ def _require_same(ours: Lowered, theirs: Lowered, release: Release) -> None:
     if mine != other:
         differing = (a for a, b in zip(mine, other, strict=False) if a != b)
         layer = next(differing, mine[-1] if mine else [""])[0]
-        newest = ours.walk.writer.releases[-1]
+        writer = ours.walk.writer
         raise ConversionError(
-            f"what layer {layer!r} computes depends on the version that saved it, which the file "
-            f"does not tell.\nPass that, such as --keras-version {release} or {newest}."
+            f"what layer {layer!r} computes depends on the version that saved it, {writer.doubt}."
+            f"\nSay whose rules apply, such as --keras-version {release} or {writer.releases[-1]}."
         )
 
 

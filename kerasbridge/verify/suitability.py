@@ -7,12 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from kerasbridge.dialects.releases import (
-    TENSORFLOW_1_13,
+    TENSORFLOW_1_10,
     TENSORFLOW_1_15,
+    TENSORFLOW_2_0,
     TENSORFLOW_2_1,
+    TENSORFLOW_2_3,
     Release,
     Writer,
     parse_release,
+    stated_release,
 )
 from kerasbridge.dialects.rules import rules_of
 from kerasbridge.errors import ConversionError
@@ -70,10 +73,11 @@ class _Changed(Exception):
 
 
 def _release_of(oracle: Oracle) -> Release:
-    if oracle.version == "2.2.4-tf":
-        if oracle.backend_version.startswith("2."):
-            return TENSORFLOW_2_1
-        return TENSORFLOW_1_13 if oracle.backend_version.startswith("1.13") else TENSORFLOW_1_15
+    if oracle.version in ("2.1.6-tf", "2.2.4-tf", "2.4.0"):  # each the Keras of several TensorFlows
+        version = oracle.backend_version
+        return stated_release(
+            f"tf{version}" if version.startswith(("2.0.", "2.1.", "2.3.")) else version
+        )
     return parse_release(oracle.version)
 
 
@@ -149,11 +153,13 @@ def _environment(release: Release, backend: str) -> tuple[str, str]:
         return "3.7", f"'keras=={exact}' tensorflow==1.15.0{theano} {_OLD_STACK}"
     if minor < 3:
         if minor < 2:
-            return "3.6", f"tensorflow==1.12.0 {_OLD_STACK}"
-        version = {TENSORFLOW_2_1: "2.1.4", TENSORFLOW_1_15: "1.15.0"}.get(release, "1.13.2")
-        return "3.7", f"tensorflow=={version} {_OLD_STACK}"
+            version = "1.10.1" if release == TENSORFLOW_1_10 else "1.12.0"
+            return "3.6", f"tensorflow=={version} {_OLD_STACK}"
+        versions = {TENSORFLOW_2_1: "2.1.4", TENSORFLOW_2_0: "2.0.0", TENSORFLOW_1_15: "1.15.0"}
+        return "3.7", f"tensorflow=={versions.get(release, '1.13.2')} {_OLD_STACK}"
     if minor < 6:
-        return "3.8", f"'tensorflow=={'2.2.*' if minor == 3 else line}' protobuf==3.20.3"
+        line = "2.2.*" if minor == 3 else "2.3.*" if release == TENSORFLOW_2_3 else line
+        return "3.8", f"'tensorflow=={line}' protobuf==3.20.3"
     if minor < 16:
         return "3.9", f"'tensorflow=={line}'"
     return "3.11", f"'tensorflow=={line}' 'tf-keras=={line}'"

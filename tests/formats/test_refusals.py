@@ -103,7 +103,7 @@ def test_bias_whose_axis_depended_on_the_backend(path, shape, stored):
             file.attrs["model_config"] = json.dumps(functional)
         return path
 
-    assert "other backends" in refusal(write("3.8.0"))
+    assert "other backends" in refusal(write("3.10.0"))
     assert kerasbridge.load(write("3.16.0")).predict(np.ones((1, *shape))).shape[:2] == (1, 2)
 
 

@@ -50,9 +50,10 @@ def _resize(
 ) -> Any:
     if options.get("crop_to_aspect_ratio") or options.get("pad_to_aspect_ratio"):
         raise Blocker("it keeps the aspect ratio, which only the Resizing layer supports")
-    if options.get("data_format") == "channels_first":
-        return np.moveaxis(resize(np.moveaxis(x, -3, -1), size, interpolation, antialias), -1, -3)
-    return resize(x, size, interpolation, antialias)
+    channels = -3 if options.get("data_format") == "channels_first" else -1
+    x = np.moveaxis(x, channels, -1)
+    y = resize(x, size, interpolation, antialias, backend=options["backend"])
+    return np.moveaxis(y, -1, channels)
 
 
 def _relu(x: Any, negative_slope: float = 0, max_value: Any = None, threshold: float = 0) -> Any:
