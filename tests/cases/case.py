@@ -37,6 +37,8 @@ class Case:
     """The model takes a dictionary."""
     deferred: bool = False
     """The Sequential declares no input, and is built later."""
+    predicted: bool = False
+    """The outputs come from `predict`, which is slower than a direct call and can differ."""
     xla: bool = False
     """TensorFlow's CPU kernels lack an option, so XLA computes the outputs."""
     unsaveable: tuple = ()

@@ -19,7 +19,9 @@ def random_weight(random, name, shape):
 
 def randomise(k, model, seed=0):
     random = np.random.RandomState(seed)
-    weights = model.weights
+    weights = getattr(model, "weights", None)
+    if weights is None:  # before Keras 1.0.7
+        weights = model.trainable_weights + model.non_trainable_weights
     modern = k.generation == "keras3"
     values = [w.numpy() for w in weights] if modern else k.backend.batch_get_value(weights)
     pairs = [

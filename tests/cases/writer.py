@@ -28,7 +28,8 @@ class Writer:
 
     def __init__(self, module):
         self.module = module
-        self.version = module.__version__
+        # TensorFlow 2.14's Keras has the version of its TensorFlow, and does not say so.
+        self.version = getattr(module, "__version__", None) or self.tf.__version__
         if module.__name__ == "keras":
             self.generation = "keras" + self.version[0]
         else:
@@ -46,11 +47,18 @@ class Writer:
     def tf(self):
         return importlib.import_module("tensorflow")
 
+    @property
+    def on_tensorflow(self):
+        if self.generation == "keras1":  # which has no `backend()` until 1.0.7
+            return self.backend._BACKEND == "tensorflow"
+        return self.generation.startswith("tf") or self.backend.backend() == "tensorflow"
+
     def reset(self):
         """Start layer names, and any TensorFlow 1 graph, afresh."""
         if self.generation == "keras3":
-            self.backend.clear_session(free_memory=False)
-        elif self.generation.startswith("tf") or self.backend.backend() == "tensorflow":
+            quick = {} if self.version.startswith("3.0.") else {"free_memory": False}
+            self.backend.clear_session(**quick)
+        elif self.on_tensorflow and hasattr(self.backend, "clear_session"):
             self.backend.clear_session()
 
     def input(self, feed, batch=None, name=None):
@@ -93,7 +101,11 @@ class Writer:
         return [widened(np.array(output)) for output in flat(calls)]
 
     def _call(self, case, model, inputs):
-        if self.generation in ("keras1", "keras2") or not self.tf.executing_eagerly():
+        if case.predicted:
+            size = {"batch_size": case.batch} if case.stateful else {}
+            return model.predict(arranged(case, inputs), verbose=0, **size)
+        old = self.generation in ("keras1", "keras2")
+        if old or not self.on_tensorflow or not self.tf.executing_eagerly():
             return model.predict_on_batch(arranged(case, inputs))
         call = partial(model, training=False)
         if case.xla:

@@ -4,7 +4,12 @@ import json
 import tarfile
 from dataclasses import dataclass
 
-from tests.corpus import FIXTURES
+import numpy as np
+
+from tests.cases import flat
+from tests.cases.compare import mismatches
+from tests.cases.writer import lone
+from tests.corpus import FIXTURES, numbered
 
 RECORDED = FIXTURES / "recorded"
 
@@ -19,6 +24,7 @@ class Recording:
     classes: list
     rows: dict
     """The number of outputs of each row that the model holds, in order."""
+    refused: bool = False
 
     def unpack(self, root):
         """The folder, under `root`, with this writer's files."""
@@ -32,9 +38,30 @@ class Recording:
         owners = [id for id, count in self.rows.items() for _ in range(count)] * self.calls
         return [output for output, owner in zip(outputs, owners, strict=True) if owner == row]
 
+    def faults(self, model, folder):
+        """A line for each output of `model` that is not the writer's."""
+        inputs, expected = golden(folder / self.golden)
+        actual = flat([model.predict(inputs) for _ in range(self.calls)])
+        return [
+            f"{row}, {fault}"
+            for row in self.rows
+            for fault in mismatches(self.outputs_of(row, actual), self.outputs_of(row, expected))
+        ]
 
-RECORDINGS = [
-    Recording(manifest.stem, **{**entry, "classes": entry["classes"].split()})
-    for manifest in sorted(RECORDED.glob("*.json"))
-    for entry in json.loads(manifest.read_text())["files"]
-]
+
+def listed(manifests):
+    return [
+        Recording(writer, **{**entry, "classes": entry["classes"].split()})
+        for manifest in sorted(RECORDED.glob(manifests))
+        for writer in [manifest.relative_to(RECORDED).with_suffix("").as_posix()]
+        for entry in json.loads(manifest.read_text())["files"]
+    ]
+
+
+def golden(path):
+    with np.load(path) as arrays:
+        return lone(numbered(arrays, "input")), numbered(arrays, "output")
+
+
+RECORDINGS = listed("*.json")
+AT_BOUNDARIES = listed("boundaries/*.json")
