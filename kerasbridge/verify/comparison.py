@@ -13,8 +13,9 @@ from kerasbridge.verify.runs import EngineRun
 from kerasbridge.verify.runtimes import Runtime
 from kerasbridge.verify.verdict import concluded
 from reference_engine import EngineError, Model
-from reference_engine.graph import Graph
-from reference_engine.shapes import Array
+from reference_engine.graph import Graph, Input
+from reference_engine.ops import Recurrent
+from reference_engine.shapes import Array, Free
 
 
 def compare(
@@ -65,7 +66,7 @@ def _export(result: Result, runtime: Runtime, judge: Judge) -> Result:
     That shows what a record's inputs do not reach, and what Keras' float16 would blur."""
     known = list(judge.batches)
     exact = not runtime.approximate and judge.tolerance is None
-    further = _further(judge) if exact else []
+    further = _further(judge, runtime.any_length) if exact else []
     outputs = runtime.run(known + further)
     rows = judge.outputs(outputs[: len(known)])
     if exact and not _differing(rows + judge.outputs(judge.single.outputs)):
@@ -73,16 +74,29 @@ def _export(result: Result, runtime: Runtime, judge: Judge) -> Result:
     return replace(result, outputs=rows)
 
 
-def _further(judge: Judge) -> list[Batch]:
+def _further(judge: Judge, any_length: bool) -> list[Batch]:
     """Generated inputs, unless a stateful model is committed to batches of another size."""
+    graph = judge.original
     try:
-        probes = generate(judge.original)
+        probes = generate(_beyond_one_step(graph) if any_length else graph)
     except ConversionError:
         return []
-    if judge.original.stateful and len(probes[0].inputs[0]) != len(judge.batches[0].inputs[0]):
+    if graph.stateful and len(probes[0].inputs[0]) != len(judge.batches[0].inputs[0]):
         return []
-    probes += sweep(judge.original, probes[0])
+    probes += sweep(graph, probes[0])
     return [Batch(probe.label, probe.inputs, [], []) for probe in probes]
+
+
+def _beyond_one_step(graph: Graph) -> Graph:
+    """A single step never uses the recurrent kernel, so that length is left open if it can be."""
+
+    def opened(spec: Input) -> Input:
+        if spec.declared[1:2] != (1,) or not isinstance(spec.shape[1], Free):
+            return spec
+        return spec._replace(declared=(spec.declared[0], None, *spec.declared[2:]))
+
+    recurs = any(isinstance(op, Recurrent) for op in graph.ops.values())
+    return replace(graph, inputs=tuple(map(opened, graph.inputs))) if recurs else graph
 
 
 def _against_fresh(graph: Graph, batches: list[Batch], outputs: list[list[Array]]) -> list[Row]:

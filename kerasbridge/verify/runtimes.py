@@ -29,6 +29,7 @@ from reference_engine.shapes import BATCH, Array
 class Runtime(NamedTuple):
     run: Callable[[Sequence[Batch]], list[list[Array]]]  # gives the outputs for each batch
     approximate: bool  # whether the export bears the mark of a refit
+    any_length: bool = False  # whether it takes other lengths than the model was saved with
 
 
 def open_converted(path: Path, original: Graph) -> Model | Runtime:
@@ -95,7 +96,12 @@ def _onnx(path: Path, graph: Graph) -> Runtime:
             carried = results[count:] if graph.stateful else []
         return outputs
 
-    return Runtime(run, session.get_modelmeta().description == APPROXIMATE)
+    any_length = all(
+        isinstance(ours, int) or not isinstance(theirs, int)
+        for spec, port in zip(graph.inputs, ports, strict=False)
+        for ours, theirs in zip(spec.shape[1:], port.shape[1:], strict=False)
+    )
+    return Runtime(run, session.get_modelmeta().description == APPROXIMATE, any_length)
 
 
 def _state_size(axis: int | str | None, rows: int) -> int:
@@ -137,7 +143,7 @@ def _torch(code: Path) -> Runtime:
             results = [module(*map(torch.tensor, batch.inputs)) for batch in batches]
             return [[y.numpy() for y in flatten(result)] for result in results]
 
-    return Runtime(run, APPROXIMATE in (names.get("__doc__") or ""))
+    return Runtime(run, APPROXIMATE in (names.get("__doc__") or ""), any_length=True)
 
 
 def _keras(source: Source, reading: Reading, batches: Sequence[Batch]) -> list[list[Array]]:

@@ -180,8 +180,12 @@ def test_other_weights_for_another_slope_are_no_fault(write, tmp_path):
 def test_the_recurrent_kernel_of_a_single_step_is_compared(write, tmp_path):
     model = write((1, 3), recurrent("LSTM", "lstm", 3, 4))
     faulty = Model(MISTAKES["transposed kernel"](model.graph(), "lstm"), "numpy")
-    result = verify(model, faulty, replay=made_up(model, tmp_path / "record"))
-    assert (result.verdict, result.outputs[0].status) == ("differs", "ok")
+    record = made_up(model, tmp_path / "record")
+    for converted in faulty, kerasbridge.convert(faulty, tmp_path / "faulty.onnx"):
+        result = verify(model, converted, replay=record)
+        assert (result.verdict, result.outputs[0].status) == ("differs", "ok")
+    right = kerasbridge.convert(model.path, tmp_path / "right.onnx")
+    assert verify(model, right, replay=record).verdict == "verified"
 
 
 def test_a_mask_that_no_input_raises_is_compared(write, tmp_path):
