@@ -15,6 +15,7 @@ from kerasbridge.dialects.releases import (
 Divisor = Literal["sqrt(s + e)", "sqrt(s) + e", "s + e"]
 RandomCrop = Literal["resize first", "crop first", "identity", "random"]
 IdentityMask = Literal["kept", "dropped", "consumed"]  # consumed: also for its other readers
+AspectPadding = Literal["even", "ones on the left", "oversized"]
 AveragePadding = Literal["ignored", "edge", "zeros"]
 
 
@@ -61,10 +62,12 @@ class Rules:
     l2_epsilon: float
     unit_norm_epsilon: float
     backend: str
-    # What `same` means on this release's torch backend, whichever backend wrote the file
-    torch_average_padding: AveragePadding  # where it is longer on one side
-    torch_padding_crops: bool  # it turns negative where the stride exceeds the window
+    # What this release's torch backend does, whichever backend wrote the file
+    torch_average_padding: AveragePadding  # where `same` pads one side more
+    torch_padding_crops: bool  # `same` turns negative where the stride exceeds the window
     torch_shifts_transposed: bool  # the odd position is cropped first, not last
+    torch_aspect_padding: AspectPadding  # in Resizing
+    torch_mirrors_symmetric: bool  # otherwise `ops.pad` repeats the edge in that mode
 
 
 class Watched:
@@ -135,6 +138,8 @@ def rules_of(release: Release, backend: str) -> Rules:
         torch_average_padding=_torch_average_padding(release),
         torch_padding_crops=before("keras3", 3, 9),
         torch_shifts_transposed=before("keras3", 3, 15),
+        torch_aspect_padding=_torch_aspect_padding(release),
+        torch_mirrors_symmetric=not before("keras3", 3, 16),
     )
 
 
@@ -189,3 +194,11 @@ def _torch_average_padding(release: Release) -> AveragePadding:
     if release.before("keras3", 3, 16):
         return "edge"
     return "ignored"
+
+
+def _torch_aspect_padding(release: Release) -> AspectPadding:
+    if release.before("keras3", 3, 9):
+        return "oversized"
+    if release.before("keras3", 3, 15):
+        return "ones on the left"
+    return "even"

@@ -94,6 +94,21 @@ def resizing_backend(layer: Layer, method: str, antialias: bool = False) -> str:
     return backend_for(layer, "bicubic has other weights", "jax", "torch")
 
 
+def operation_settings(layer: Layer) -> dict[str, str]:
+    """The settings that make one of `keras.ops` compute what the writer's backend did."""
+    name, has = layer.spec.source_kind, layer.spec.config.get
+    if name == "Resize":
+        return {
+            "backend": resizing_backend(layer, str(has("interpolation")), bool(has("antialias")))
+        }
+    if name != "Pad" or has("mode") != "symmetric" or layer.rules.torch_mirrors_symmetric:
+        return {}
+    wide = np.max(layer.spec.config["pad_width"]) > 1  # one mirrored position is the edge
+    if wide and backend_for(layer, "the edge is repeated", "torch") == "torch":
+        return {"mode": "edge"}
+    return {}
+
+
 def bicubic(x: Any, axis: int, count: int, backend: str) -> Any:
     """Resample one axis. Unlike TensorFlow, the others do not round the positions to a table's.
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.lowering.backends import bicubic, resizing_backend
+from kerasbridge.lowering.backends import backend_for, bicubic, resizing_backend
 from kerasbridge.lowering.layer import Blocker, Layer
 from kerasbridge.lowering.preprocessing import one_hot
 from kerasbridge.lowering.registry import lowers
@@ -62,6 +62,21 @@ def _crop_centre(x: Any, sizes: list[tuple[int, int]]) -> Any:
     return x[..., *(slice((have - n) // 2, (have - n) // 2 + n) for have, n in kept), :]
 
 
+def _pad_to_aspect(layer: Layer, x: Any, size: tuple[int, int], fill: float) -> Any:
+    def padded(x: Any, rows: tuple[int, int], columns: tuple[int, int], value: float) -> Any:
+        return np.pad(x, [(0, 0)] * (x.ndim - 3) + [rows, columns, (0, 0)], constant_values=value)
+
+    sizes, mode = _with_aspect(x, size), layer.rules.torch_aspect_padding
+    top, left = (max(want - have, 0) // 2 for have, want in sizes)
+    differs = mode == "oversized" or (mode == "ones on the left" and left > 0 and fill != 1)
+    if not differs or backend_for(layer, "the image is padded otherwise", "torch") != "torch":
+        return padded(x, (top, top), (left, left), fill)
+    if mode == "oversized":  # the margins add up to the whole size that is wanted
+        height, width = map(max, sizes)
+        return padded(x, (top, height - top), (left, width - left), fill)
+    return padded(padded(x, (top, top), (0, left), fill), (0, 0), (left, 0), 1.0)
+
+
 @lowers("Resizing")
 @channels_last
 def resizing(layer: Layer, x: Any) -> Any:
@@ -71,8 +86,7 @@ def resizing(layer: Layer, x: Any) -> Any:
     if crop:
         x = _crop_centre(x, _with_aspect(x, size))
     elif pad:
-        margins = [(max(want - have, 0) // 2,) * 2 for have, want in _with_aspect(x, size)]
-        x = np.pad(x, [(0, 0)] * (x.ndim - 3) + margins + [(0, 0)], constant_values=fill)
+        x = _pad_to_aspect(layer, x, size, fill)
     method, antialias = layer.get("interpolation"), layer.get("antialias", False)
     return resize(x, size, method, antialias, backend=resizing_backend(layer, method, antialias))
 

@@ -191,8 +191,18 @@ _BY_BACKEND = [
         GRID,
         *(L.Resizing(3, 7, method, antialias=True) for method in ("bilinear", "bicubic")),
     ),
+    fan(
+        "resizing_padded",
+        GRID,
+        *(L.Resizing(*s, pad_to_aspect_ratio=True, fill_value=3.0) for s in ((3, 8), (8, 3))),
+    ),
     fan("upsampling", floats(2, 3, 1), L.UpSampling2D(3, interpolation="bicubic")),
     graph("resize_operation", GRID, lambda k, x: k.ops.image.resize(x, (3, 7), "bicubic")),
+    graph(
+        "pad_operation",
+        GRID,
+        lambda k, x: k.ops.pad(x, ((0, 0), (2, 1), (0, 0), (0, 0)), "symmetric"),
+    ),
     graph("compiled", GRID, lambda k, x: compiled(k)(x), whole=compiled),
     fan("convolution_bias", floats(2, 3), L.Conv1D(2, 2, **FIRST)),
 ]

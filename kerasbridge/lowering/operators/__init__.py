@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.lowering import activations
-from kerasbridge.lowering.backends import resizing_backend
+from kerasbridge.lowering.backends import operation_settings
 from kerasbridge.lowering.inputs import saved_lengths
 from kerasbridge.lowering.layer import Blocker, Layer, unmasked
 from kerasbridge.lowering.registry import lowers
@@ -87,9 +87,7 @@ def keras_operation(layer: Layer) -> Any:
     name, settings = layer.spec.source_kind, dict(layer.spec.config)
     if name == "Sparsemax":
         activations.named(layer, "sparsemax")  # which refuses the releases that got it wrong
-    if name == "Resize":
-        method, antialias = settings.get("interpolation"), settings.get("antialias")
-        settings["backend"] = resizing_backend(layer, str(method), bool(antialias))
+    settings |= operation_settings(layer)
     if name == "Add" and _adds_along_another_axis(layer):
         reason = "on TensorFlow, Keras 3.7 to 3.15 add this vector along another axis than NumPy"
         raise Blocker(reason, layer.spec.name)
