@@ -13,7 +13,7 @@ from benchmarks.conversion import MODEL
 from benchmarks.large_model import UNITS, write_hdf5
 from benchmarks.process import cost
 from benchmarks.timing import duration, machine, table
-from kerasbridge.exporters import FORMATS
+from kerasbridge.targets import FORMATS
 
 
 def costs(model: Path, x: np.ndarray, strict: bool) -> dict[str, str]:

@@ -19,7 +19,8 @@ import numpy as np
 import kerasbridge
 from benchmarks.peers import Call, onnx_session, traced
 from benchmarks.timing import duration, machine, ratio_table, typical_times
-from reference_engine import Model, threads
+from reference_engine import Model
+from reference_engine.utils import threads
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared" / "corpus" / "real"
 BATCH = 64

@@ -11,7 +11,8 @@ from threadpoolctl import threadpool_info
 
 from benchmarks.peers import CELLS, Problem, Shape, check_agreement
 from benchmarks.timing import best_times, duration, machine, ratio_table, typical_times
-from reference_engine import Dense, Sequential, threads
+from reference_engine import Dense, Sequential
+from reference_engine.utils import threads
 
 # Batch, steps, features, units, and whether all steps are returned. Each runs with every cell.
 TUNING = [

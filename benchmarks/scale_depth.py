@@ -13,7 +13,7 @@ import numpy as np
 import kerasbridge
 import reference_engine
 from benchmarks.timing import best_times, duration, machine, ratio, table
-from kerasbridge.exporters import FORMATS
+from kerasbridge.targets import FORMATS
 from tests.keras_files import layer, recurrent, write_model
 
 Jobs = dict[str, Callable[[], object]]

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from kerasbridge.lowering import supported_layers
-from kerasbridge.lowering.operators import keras_ops, tf_functions, tf_kernels
-from kerasbridge.lowering.registry import LOWERINGS, REFUSED
-from kerasbridge.tracing.tensor import FUNCTIONS
+from kerasbridge.reader.lowering import supported_layers
+from kerasbridge.reader.lowering.operators import keras_ops, tf_functions, tf_kernels
+from kerasbridge.reader.lowering.registry import LOWERINGS, REFUSED
+from reference_engine.ir.tensor import FUNCTIONS
 
 PAGE = """# What converts
 
@@ -40,7 +40,7 @@ A setting, argument or weight that is not understood is refused by name too.
 | Lambda, custom layers and custom activations | They are code: [supply it in NumPy](custom-layers.md) |
 | A class or activation that the writing release did not have; a softmax over a sequence of width 1 | They are [the user's code under a name of Keras'](custom-layers.md#names-that-keras-also-has) |
 | Custom recurrent cells | The file does not hold their structure; supply the whole recurrent layer |
-| Subclassed models | The file does not hold their structure |
+| Subclassed models | The file does not hold their structure. The models inside one in a SavedModel [convert as parts](parts.md) |
 | A last Normalization from tf.keras 2.10 to 2.12; a transposed convolution that does not fit later shapes; a Sequential that starts with Reshape and has no input shape | The file [has lost a setting](keras-versions.md#what-a-file-does-not-say) |
 | Quantised layers | The engine computes in floats only |
 | String, ragged or complex inputs; sparse outputs | They are not dense arrays of real numbers |
@@ -75,7 +75,7 @@ def page() -> str:
     families, reasons = defaultdict(list), defaultdict(list)
     for name in supported_layers():
         module = LOWERINGS[name.removeprefix("CuDNN")].lower.__module__
-        families[module.split(".")[2].replace("_", " ").capitalize()].append(name)
+        families[module.split(".")[3].replace("_", " ").capitalize()].append(name)
     for name, reason in REFUSED.items():
         reasons[reason[0].upper() + reason[1:]].append(name)
     return PAGE.format(

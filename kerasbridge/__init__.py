@@ -8,9 +8,9 @@ from kerasbridge.errors import ConversionError
 if TYPE_CHECKING:
     from kerasbridge import testing
     from kerasbridge.api import convert, load
-    from kerasbridge.importers.keras import from_keras
-    from kerasbridge.importers.torch import from_torch
-    from kerasbridge.importers.weights import load_weights
+    from kerasbridge.reader.live import from_keras
+    from kerasbridge.targets.torch.importing.module import from_torch
+    from kerasbridge.weights.loading import load_weights
 
 __all__ = [
     "ConversionError",
@@ -26,9 +26,9 @@ __all__ = [
 _HOMES = {
     "load": "api",
     "convert": "api",
-    "from_keras": "importers.keras",
-    "from_torch": "importers.torch",
-    "load_weights": "importers.weights",
+    "from_keras": "reader.live",
+    "from_torch": "targets.torch.importing.module",
+    "load_weights": "weights.loading",
 }
 
 

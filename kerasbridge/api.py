@@ -1,61 +1,38 @@
 """The functions that `import kerasbridge` offers."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from kerasbridge.containers import is_fused
-from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.errors import ConversionError
-from kerasbridge.exporters import FORMATS, choose_format, export
-from kerasbridge.lowering.custom import CustomLayers
-from kerasbridge.sources import Source
+from kerasbridge.reader.containers import is_fused
+from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.keras_model import KerasModel
+from kerasbridge.reader.lowering.custom import CustomLayers
+from kerasbridge.reader.part import Part
+from kerasbridge.sources import Source, adapted
 from kerasbridge.strict import require_strict
+from kerasbridge.targets import FORMATS, choose_format, export
 from reference_engine import Model
-from reference_engine.given import File, on_disk, path_of
-from reference_engine.model import Backend
-from reference_engine.ops.base import Precision
+from reference_engine.ir.op import Precision
+from reference_engine.models.model import Backend
+from reference_engine.passes.specialise import Sizes
+from reference_engine.utils.given import File, on_disk, path_of
 
 PathLike = str | os.PathLike[str]
 
 
-def source_of(
-    path: PathLike,
-    weights: PathLike | None = None,
-    custom_layers: CustomLayers | None = None,
-    keras_version: str | None = None,
-    weights_by: WeightsBy | None = None,
-    reset_states: bool = False,
-) -> Source:
-    weights = Path(weights) if weights else None
-    return Source(
-        Path(path),
-        weights,
-        custom_layers,
-        keras_version,
-        weights_by=weights_by,
-        reset_states=reset_states,
-    )
-
-
 @contextmanager
 def _opened(
-    model: File,
-    weights: File | None,
-    custom_layers: CustomLayers | None,
-    keras_version: str | None,
-    weights_by: WeightsBy | None,
-    reset_states: bool,
+    model: File, weights: File | None, **options: Any
 ) -> Iterator[tuple[Source, list[Path]]]:
-    """The source, and the files that an output must spare."""
+    """The source with these options, and the files that an output must spare."""
     # Empty bytes are a download that failed, and must not pass for no weights.
     separate = nullcontext() if weights is None or weights == "" else on_disk(weights, "<weights>")
     with on_disk(model, "<model>") as path, separate as weights_path:
-        source = source_of(
-            path, weights_path, custom_layers, keras_version, weights_by, reset_states
-        )
+        source = Source(path, weights_path, **options)
         named = [found for file in (model, weights) if file and (found := path_of(file))]
         yield source, [*named, *source.files]
 
@@ -68,6 +45,9 @@ def load(
     keras_version: str | None = None,
     weights_by: WeightsBy | None = None,
     reset_states: bool = False,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    input_shapes: Sequence[Sizes] | None = None,
     backend: Backend = "auto",
     dtype: Precision | None = None,
 ) -> Model:
@@ -78,12 +58,27 @@ def load(
     `keras_version` is for a file that records none. `dtype` defaults to the model's own.
     `weights_by` says whether `weights` go by "order" or by "name", where the two disagree.
     `reset_states` starts a stateful model from zeros, and not from the state in its file.
+    `inputs` and `outputs` cut the model at the outputs of those layers, and `input_shapes` fixes
+    the sizes of its inputs, without the batch axis.
+
+    A Keras file gives a `KerasModel`, which also has the file's `layers`.
     """
     if dtype not in (None, "float32", "float64"):
         raise ValueError(f'dtype must be "float32" or "float64", not {dtype!r}')
-    options = custom_layers, keras_version, weights_by, reset_states
-    with _opened(path, weights, *options) as (source, files):
-        model = Model(source.graph(dtype), backend, dtype)
+    part = Part.of(inputs, outputs, input_shapes)
+    with _opened(
+        path,
+        weights,
+        custom=custom_layers,
+        keras_version=keras_version,
+        weights_by=weights_by,
+        reset_states=reset_states,
+        part=part,
+    ) as (source, files):
+        if source.is_keras:
+            model: Model = KerasModel(source.read(dtype), backend, dtype)
+        else:
+            model = Model(source.graph(), backend, dtype)
         if not is_fused(source.path):
             model.origins = tuple(file.resolve() for file in files)
     return model
@@ -99,6 +94,9 @@ def convert(
     keras_version: str | None = None,
     weights_by: WeightsBy | None = None,
     reset_states: bool = False,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    input_shapes: Sequence[Sizes] | None = None,
     strict: bool = False,
     expose_state: bool = False,
 ) -> Path:
@@ -106,9 +104,10 @@ def convert(
 
     Without `to`, the destination's extension decides. Without a destination, the output goes
     beside the source. `expose_state` gives a causal ONNX model state inputs and outputs.
+    The other arguments are those of `load`.
     """
     path = None if destination is None else Path(destination)
-    to = choose_format(to, path)
+    to, part = choose_format(to, path), Part.of(inputs, outputs, input_shapes)
     if path is None:
         if not isinstance(source, str | os.PathLike):
             raise ConversionError("A model in memory needs a destination.")
@@ -119,15 +118,21 @@ def convert(
                 "A model in memory is already read.\n"
                 "Pass weights, weights_by, custom_layers and keras_version to kerasbridge.load."
             )
-        graph, inputs = source.graph, list(source.origins)
-        graph = replace(graph, states={}) if reset_states else graph
+        graph, spared = adapted(source.graph, part, reset_states), list(source.origins)
     else:
-        options = custom_layers, keras_version, weights_by, reset_states
-        with _opened(source, weights, *options) as (opened, inputs):
+        with _opened(
+            source,
+            weights,
+            custom=custom_layers,
+            keras_version=keras_version,
+            weights_by=weights_by,
+            reset_states=reset_states,
+            part=part,
+        ) as (opened, spared):
             graph = opened.graph()
     if strict:
         require_strict(graph)
-    export(graph, path, to, inputs, expose_state)
+    export(graph, path, to, spared, expose_state)
     return path
 
 

@@ -3,16 +3,17 @@
 from typing import Any
 
 from kerasbridge.gates import LETTERS
-from kerasbridge.raw import RawModel
-from kerasbridge.reading import Reading
+from kerasbridge.reader.raw import RawModel
+from kerasbridge.reader.reading import Reading
+from kerasbridge.reader.spec import LayerSpec
 from kerasbridge.sources import Source
-from kerasbridge.spec import LayerSpec
-from kerasbridge.strict import departures
-from reference_engine.graph import Graph, Input
+from kerasbridge.strict import strict_violations
+from reference_engine.ir.graph import Graph, Input
+from reference_engine.ir.shapes import Shape
+from reference_engine.models.summary import LayerView, layer_views
 from reference_engine.ops import Op, Recurrent
-from reference_engine.shapes import Shape
-from reference_engine.summary import LayerView, layer_views
-from reference_engine.text import printable, table
+from reference_engine.tracing import Tensor
+from reference_engine.utils.text import printable, table
 
 Facts = dict[str, Any]
 
@@ -42,7 +43,7 @@ def describe(graph: Graph) -> Facts:
         "outputs": [_shape(graph.types[name].shape) for name in graph.outputs],
         "layers": layers,
         "parameters": sum(op.param_count for op in graph.ops.values()),
-        "strict": not any(map(departures, graph.ops.values())),
+        "strict": not any(map(strict_violations, graph.ops.values())),
         "blockers": [],
     }
 
@@ -119,12 +120,16 @@ def _blocked(reading: Reading) -> Facts:
     calls = {call.name: call for call in walk.calls}
     for layer in layers:
         if call := calls.get(layer["name"]):
-            known = [name for name in call.outputs if name and not name.startswith("guess")]
+            known = [
+                name
+                for name in call.outputs
+                if name and not walk.is_unknown(Tensor(walk.builder, name))
+            ]
             layer["output_shapes"] = [_shape(walk.builder.types[name].shape) for name in known]
             layer["notes"] = list(call.notes)
-    blockers: list[Facts] = [{"layer": f.path, "reason": f.reason} for f in walk.failures]
+    failures = [f for f in reading.lowered.failures if reading.raw.weights or not f.about_weights]
+    blockers: list[Facts] = [{"layer": f.path, "reason": f.reason} for f in failures]
     if reading.raw.weights is None:
-        blockers = [b for b in blockers if "weight" not in b["reason"]]
         blockers.append(
             {"layer": None, "reason": "the file has no weights; pass them as --weights"}
         )

@@ -20,11 +20,9 @@ MAX_PROTOBUF_FIELDS = 3_000_000
 # Translating layers, where a few settings can ask for any amount of work.
 MAX_CALLS = 50_000  # of layers, counted through nested models
 MAX_NAME_LENGTH = 4_000  # of a layer, with those of the models around it
-MAX_TABLE_ELEMENTS = 2**24  # in one array that is made from settings
-FREE_TABLE_BYTES = 512 * MIB  # for all of those together
+FREE_TABLE_BYTES = 512 * MIB  # for all the arrays that are made from settings
 MAX_WEIGHT_GROWTH = 16  # weights are widened, and tied ones are stored twice
-LOWERING_SECONDS = 15  # of processor time
-LOWERING_BYTES_PER_SECOND = 4 * MIB  # that time grows with the weights at this rate
+MAX_LOWERING_WORK = 400_000  # layers lowered and nodes made
 
 # The process that runs libhdf5.
 HDF5_STALL_SECONDS = 3  # of processor time on any one object

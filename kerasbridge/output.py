@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from kerasbridge.errors import ConversionError
-from reference_engine.atomic import replacing
-from reference_engine.suffixes import other_format
+from reference_engine.utils.atomic import replacing
+from reference_engine.utils.suffixes import other_format
 
 _OTHER_NAME = "Choose another name for the output."
 _SIGNATURE = b"written by kerasbridge"  # in the first line of generated code

@@ -5,16 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from kerasbridge import containers
-from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.errors import ConversionError
-from kerasbridge.lowering.custom import CustomLayers
-from kerasbridge.raw import RawModel
-from kerasbridge.reading import Reading, understand
+from kerasbridge.reader import containers
+from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.lowering.custom import CustomLayers
+from kerasbridge.reader.part import WHOLE, Part
+from kerasbridge.reader.raw import RawModel
+from kerasbridge.reader.reading import Reading, read_keras
 from reference_engine import EngineError, Sequential
-from reference_engine.file import read_graph
-from reference_engine.graph import Graph
-from reference_engine.ops.base import Precision
+from reference_engine.ir.graph import Graph
+from reference_engine.ir.op import Precision
+from reference_engine.storage.file import read_graph
 
 _EXAMPLES = {
     "model": "Name a Keras file, or a .py file with: model = reference_engine.Sequential([...])",
@@ -31,6 +32,7 @@ class Source:
     fork: bool = False  # see `containers.read`
     reset_states: bool = False  # start from zeros, and not from a stored state
     weights_by: WeightsBy | None = None  # where the layers' order and names disagree
+    part: Part = WHOLE
 
     def __str__(self) -> str:
         return f"{self.path} with the weights {self.weights}" if self.weights else str(self.path)
@@ -67,23 +69,29 @@ class Source:
         """The Keras model, whether or not it can be converted."""
         raw = raw or self.raw()
         custom = self.custom_layers()
-        return understand(raw, str(self), custom, self.keras_version, dtype, self.weights_by)
+        return read_keras(
+            raw, str(self), custom, self.keras_version, dtype, self.weights_by, self.part
+        )
 
     def graph(self, dtype: Precision | None = None) -> Graph:
         if self.is_keras:
             return self.read(dtype).graph
-        if self.is_python:
-            return self._architecture().graph
+        graph = self._architecture().graph if self.is_python else self._fused()
+        try:
+            return adapted(graph, self.part, self.reset_states)
+        except ConversionError as error:
+            raise ConversionError(f"Cannot convert {self}: {error}") from None
+
+    def _fused(self) -> Graph:
         if self.weights:
             raise ConversionError(f"{self.path} is a fused file, which takes no other weights.")
         try:
-            graph = read_graph(self.path)
+            return read_graph(self.path)
         except (EngineError, OSError) as error:
             raise ConversionError(str(error)) from error
-        return replace(graph, states={}) if self.reset_states else graph
 
     def _architecture(self) -> Sequential:
-        from kerasbridge.importers.weights import load_weights
+        from kerasbridge.weights.loading import load_weights
 
         model = _run_user_file(self.path, "model")
         if not isinstance(model, Sequential):
@@ -91,6 +99,11 @@ class Source:
         if self.weights:
             load_weights(model, self.weights, keras_version=self.keras_version)
         return model
+
+
+def adapted(graph: Graph, part: Part, reset_states: bool) -> Graph:
+    """Apply the options that need no Keras file."""
+    return part.sized(part.cut_from(replace(graph, states={}) if reset_states else graph))
 
 
 def _run_user_file(path: Path, name: str) -> Any:

@@ -4,9 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kerasbridge.api import PathLike, source_of
-from kerasbridge.dialects.pairing import WeightsBy
-from kerasbridge.lowering.custom import CustomLayers
+from kerasbridge.api import PathLike
+from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.lowering.custom import CustomLayers
+from kerasbridge.sources import Source
 from kerasbridge.verify import Result, verify
 from kerasbridge.verify.reports import as_text
 from reference_engine import Model
@@ -38,7 +39,14 @@ def assert_parity(
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     result = verify(
-        source_of(model, weights, custom_layers, keras_version, weights_by, reset_states),
+        Source(
+            Path(model),
+            Path(weights) if weights else None,
+            custom_layers,
+            keras_version,
+            weights_by=weights_by,
+            reset_states=reset_states,
+        ),
         converted if isinstance(converted, Model) else _path(converted),
         input_files=[Path(inputs)] if _is_path(inputs) else [],
         inputs=None if _is_path(inputs) else inputs,

@@ -1,7 +1,5 @@
 """Runs and trains fused models with NumPy alone."""
 
-from reference_engine.activations import Activation
-from reference_engine.chain import Bidirectional, Flatten, Masking, RepeatVector
 from reference_engine.errors import (
     BackwardError,
     ConfigError,
@@ -14,11 +12,13 @@ from reference_engine.errors import (
     TrainingError,
     WeightError,
 )
-from reference_engine.model import Model, load
+from reference_engine.functions.activations import Activation
+from reference_engine.models.layers import Bidirectional, Flatten, Masking, RepeatVector
+from reference_engine.models.model import Model, load
+from reference_engine.models.sequential import Sequential
 from reference_engine.ops import GRU, LSTM, Dense, Embedding, SimpleRNN
-from reference_engine.sequential import Sequential
-from reference_engine.threads import set_threads
 from reference_engine.training import SGD, Adam, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
+from reference_engine.utils.threads import set_threads
 
 __all__ = [
     "GRU",

@@ -17,6 +17,14 @@ class ShapeError(EngineError):
     """Values whose shapes do not fit the operation that receives them."""
 
 
+class FreeSizeError(ShapeError):
+    """A size that only the data will tell, where a number is needed."""
+
+    def __init__(self, message: str, is_batch: bool = False) -> None:
+        super().__init__(message)
+        self.is_batch = is_batch
+
+
 class TooLargeError(ShapeError):
     """A value of more axes or elements than any real model has."""
 
@@ -27,6 +35,10 @@ class InputError(EngineError):
 
 class StreamError(EngineError):
     """A model that reads future steps, or a state that is not its own."""
+
+
+class CutError(EngineError):
+    """A part of a model that does not exist, or that would compute something else by itself."""
 
 
 class FileError(EngineError):

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import pickle
 import shutil
 import subprocess
 import sys
@@ -16,7 +17,7 @@ import pytest
 import kerasbridge
 import reference_engine
 from kerasbridge import ConversionError
-from kerasbridge.exporters import FORMATS, choose_format
+from kerasbridge.targets import FORMATS, choose_format
 from reference_engine import FileError
 from tests.cases import assert_matches
 from tests.corpus import FIXTURES
@@ -220,3 +221,19 @@ def test_python_files_that_give_no_model(tmp_path, text, words):
 def test_an_address_is_not_fetched():
     with pytest.raises(ConversionError, match="nothing is downloaded"):
         kerasbridge.load("https://example.invalid/model.h5")
+
+
+def test_a_model_keeps_its_layers_as_keras_had_them():
+    model = kerasbridge.load(FIXTURES / "records" / "keras1.h5")
+    with h5py.File(FIXTURES / "records" / "keras1.h5") as file:
+        entries = json.loads(file.attrs["model_config"])["config"]
+        entries = entries["layers"] if isinstance(entries, dict) else entries
+        assert [layer.config for layer in model.layers] == [entry["config"] for entry in entries]
+        for layer in model.layers:
+            group = file["model_weights"][layer.name]
+            stored = [group[name][()] for name in group.attrs["weight_names"]]
+            kept = [a for part in (layer, *layer.layers) for a in part.weights.values()]
+            assert len(kept) == len(stored) and all(map(np.array_equal, kept, stored))
+            assert model.get_layer(layer.name).class_name == layer.class_name
+    assert max(len(layer.weights) for layer in model.layers) >= 9  # three arrays for each gate
+    assert type(pickle.loads(pickle.dumps(model))) is reference_engine.Model

@@ -72,3 +72,12 @@ def test_supplied_lambda_is_right_without_its_python(case, tmp_path):
     inputs = case.golden("input")
     assert np.ptp(inputs[0]) > 100  # so that the Lambda matters
     case.check(reference_engine.load(tmp_path / "m.safetensors").predict(inputs))
+
+
+@pytest.mark.parametrize("case", corpus("run", "cases/parts"))
+def test_part_is_right(case, tmp_path):
+    fused = kerasbridge.convert(
+        case.model, tmp_path / "m.safetensors", outputs=case.facts["outputs"]
+    )
+    for backend in ("numpy", "fast"):
+        case.check(reference_engine.load(fused, backend).predict(case.golden("input")))

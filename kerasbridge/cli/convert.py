@@ -4,11 +4,11 @@ import click
 
 from kerasbridge.api import beside
 from kerasbridge.cli.shared import PATH, takes_model
-from kerasbridge.exporters import FORMATS, choose_format, export
 from kerasbridge.inspection import approximation, describe, layer_table
 from kerasbridge.sources import Source
 from kerasbridge.strict import require_strict
-from reference_engine.text import printable
+from kerasbridge.targets import FORMATS, choose_format, export
+from reference_engine.utils.text import printable
 
 
 @click.command()

@@ -7,12 +7,12 @@ from kerasbridge.api import beside
 from kerasbridge.cli.process import keep_freed_memory
 from kerasbridge.cli.shared import PATH, SeveralInputs, progress_bar, takes_model
 from kerasbridge.data import read_inputs
-from kerasbridge.exporters import choose_format, export
 from kerasbridge.output import checked_target
 from kerasbridge.refit import refit as train_strict_copy
 from kerasbridge.sources import Source
+from kerasbridge.targets import choose_format, export
 from reference_engine import Model
-from reference_engine.text import printable
+from reference_engine.utils.text import printable
 
 
 @click.command(cls=SeveralInputs)

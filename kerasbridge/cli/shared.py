@@ -9,11 +9,13 @@ from typing import Any, get_args
 
 import click
 
-from kerasbridge.dialects.pairing import WeightsBy
 from kerasbridge.errors import ConversionError
+from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.part import Part
 from kerasbridge.sources import Source
 from reference_engine import EngineError
-from reference_engine.text import printable
+from reference_engine.passes.specialise import Sizes
+from reference_engine.utils.text import printable
 
 PATH = click.Path(path_type=Path, readable=False)  # the readers give better messages
 Progress = Callable[[int, int], None]
@@ -34,6 +36,17 @@ class SeveralInputs(click.Command):
         return super().parse_args(ctx, spelled)
 
 
+def _names(lists: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name.strip() for names in lists for name in names.split(","))
+
+
+def _sizes(text: str) -> Sizes:
+    sizes = [size.strip() for size in text.strip("()[] ").split(",") if size.strip()]
+    if not all(size in ("?", "None") or size.isdecimal() for size in sizes):
+        raise ValueError(f"{text!r} is no shape such as 60,5")
+    return tuple(int(size) if size.isdecimal() else None for size in sizes)
+
+
 def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
     """Add MODEL and its options, which reach the command as one `Source`, and turn refusals
     into exit status 2."""
@@ -50,6 +63,22 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
         help="How --weights find their layers, if order and names disagree.",
     )
     @click.option("--reset-states", is_flag=True, help="Start from zeros, not a stored state.")
+    @click.option(
+        "--outputs",
+        multiple=True,
+        metavar="NAME,...",
+        help="End at these layers; NAME:K is output K.",
+    )
+    @click.option(
+        "--inputs", "starts", multiple=True, metavar="NAME,...", help="Start after these layers."
+    )
+    @click.option(
+        "--input-shape",
+        type=_sizes,
+        multiple=True,
+        metavar="60,5",
+        help="Once for each input, without the batch axis; ? leaves a size free.",
+    )
     @wraps(command)
     def wrapped(
         model: Path,
@@ -58,6 +87,9 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
         keras_version: str | None,
         weights_by: WeightsBy | None,
         reset_states: bool,
+        outputs: tuple[str, ...],
+        starts: tuple[str, ...],
+        input_shape: tuple[Sizes, ...],
         **rest: Any,
     ) -> None:
         try:
@@ -69,6 +101,7 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
                 fork=True,
                 reset_states=reset_states,
                 weights_by=weights_by,
+                part=Part(_names(starts), _names(outputs), input_shape),
             )
             command(source, **rest)
         except BrokenPipeError:

@@ -11,8 +11,8 @@ from kerasbridge.data import csv_table, numpy_files
 from kerasbridge.data.layouts import Layout
 from kerasbridge.data.lazy import Rows
 from kerasbridge.errors import ConversionError
-from reference_engine.model import Model
-from reference_engine.shapes import BATCH
+from reference_engine.ir.shapes import BATCH
+from reference_engine.models.model import Model
 
 
 def open_inputs(paths: Sequence[Path], model: Model, window: int | None = None) -> list[Rows]:

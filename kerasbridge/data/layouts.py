@@ -4,8 +4,8 @@ import math
 
 from kerasbridge.data.lazy import Rows, Samples
 from kerasbridge.errors import ConversionError
-from reference_engine.graph import Input
-from reference_engine.shapes import BATCH
+from reference_engine.ir.graph import Input
+from reference_engine.ir.shapes import BATCH
 
 _USE_NPY = "save the input as a .npy file"
 

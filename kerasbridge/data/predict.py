@@ -12,10 +12,10 @@ from kerasbridge.data.inputs import open_inputs
 from kerasbridge.data.lazy import Rows
 from kerasbridge.errors import ConversionError
 from kerasbridge.output import new_file
-from reference_engine.backends import repays_startup
 from reference_engine.errors import EngineError
-from reference_engine.feeds import fitting_types
-from reference_engine.model import Model
+from reference_engine.models.model import Model
+from reference_engine.runtime.backends import repays_startup
+from reference_engine.runtime.inputs import fitting_types
 
 _PIECE_ROWS = 1024
 _PIECE_ELEMENTS = 2**21  # in the largest value of a piece

@@ -10,15 +10,14 @@ import numpy as np
 from kerasbridge.errors import ConversionError
 from kerasbridge.refit import holdout, samples, start
 from kerasbridge.refit.imitation import Imitation
-from kerasbridge.strict import departures
+from kerasbridge.strict import strict_violations
 from reference_engine import EngineError, Model
-from reference_engine.activations import SIGMOID
-from reference_engine.feeds import cast_inputs, fitting_types, gather_inputs
-from reference_engine.graph import Graph
+from reference_engine.functions.activations import SIGMOID
+from reference_engine.ir.graph import Graph
 from reference_engine.ops import Op, Recurrent
-from reference_engine.shapes import Array
+from reference_engine.runtime.inputs import cast_inputs, fitting_types, gather_inputs
 from reference_engine.training.backprop import describe, is_trainable
-from reference_engine.training.objective import output_masks
+from reference_engine.utils.arrays import Array
 
 _BATCH = 32
 _SAMPLE_STEPS = 20_000  # in all the rows that choose a start and an end
@@ -110,7 +109,7 @@ def _refit(
 
 
 def _strict_copy(graph: Graph) -> Graph:
-    loose = [node for node in graph.nodes if departures(node.op)]
+    loose = [node for node in graph.nodes if strict_violations(node.op)]
     if not loose:
         raise ConversionError(
             "There is nothing to refit: no layer departs from the strict form. "
@@ -188,7 +187,7 @@ def _batches(
 
 def _outputs(graph: Graph, inputs: list[Array], stride: int) -> Array:
     """All outputs at real steps, end to end."""
-    masks = output_masks(graph)
+    masks = graph.output_masks
     extended = replace(graph, outputs=(*graph.outputs, *filter(None, masks)))
     results = Model(extended, "numpy").predict(inputs, stride or None)
     values = dict(

@@ -8,7 +8,7 @@ stretches are held out, and the windows that reach into those are not trained on
 import numpy as np
 
 from kerasbridge.errors import ConversionError
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 MIN_ROWS = 20
 MAX_HELD_OUT = 2000

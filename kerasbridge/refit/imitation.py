@@ -8,13 +8,13 @@ import numpy as np
 
 from kerasbridge.refit import soap
 from kerasbridge.refit.samples import Batch
-from reference_engine.activations import LINEAR
-from reference_engine.backends import Backend
-from reference_engine.graph import Graph
+from reference_engine.functions.activations import LINEAR
+from reference_engine.ir.graph import Graph
 from reference_engine.ops import Activate, Conv, Dense, Recurrent
-from reference_engine.shapes import Array
-from reference_engine.training.backprop import Backprop, Carried, is_trainable
-from reference_engine.training.objective import output_masks
+from reference_engine.passes.state import Carried
+from reference_engine.runtime.backends import Backend
+from reference_engine.training.backprop import Backprop, is_trainable
+from reference_engine.utils.arrays import Array
 
 WARM_UP, STATE_WEIGHT, FADE = 50, 1.0, 4
 # Seconds in a pass of a recurrent layer: for a step, and in each row for a gate and for a weight.
@@ -34,7 +34,7 @@ class Imitation:
         self.strict = strict
         changed = {name for name, op in strict.ops.items() if op is not original.ops[name]}
         original, strict = (_with_sequences(graph, changed) for graph in (original, strict))
-        self.outputs = dict(zip(strict.outputs, output_masks(strict), strict=True))
+        self.outputs = dict(zip(strict.outputs, strict.output_masks, strict=True))
         needed = strict.upstream(strict.outputs)
         calls = [node for node in strict.nodes if needed.intersection(node.outputs)]
         self.states = [node.outputs[0] for node in calls if node.name in changed]
@@ -128,7 +128,10 @@ class Imitation:
         self, values: Mapping[str, Array], wanted: Mapping[str, Array], name: str, mask: str | None
     ) -> Array:
         error = (values[name] - wanted[name]) / (self.variances[name] * values[name].size)
-        return error if mask is None else Recurrent.blank(error, wanted[mask])
+        if mask is None:
+            return error
+        real = wanted[mask]
+        return np.where(real[..., *[None] * (error.ndim - real.ndim)], error, 0)
 
 
 def _from_first_change(graph: Graph, changed: set[str]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 Batch = tuple[list[Array], bool]  # the inputs, and whether they continue the batch before
 _EPISODE = 32  # consecutive batches through which a stateful model carries its state

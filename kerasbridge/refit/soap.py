@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 _MOMENTUM, _MEMORY = 0.95, 0.99
 _REFRESH = 25  # steps between eigendecompositions

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from reference_engine.graph import Graph, operands
+from reference_engine.ir.graph import Graph, operands
 from reference_engine.ops import GRU, Op
 from reference_engine.ops.bptt import ResetAfterTape
-from reference_engine.shapes import Array
 from reference_engine.training.backprop import Backprop
+from reference_engine.utils.arrays import Array
 
 _RIDGE = 1e-3
 

@@ -13,9 +13,10 @@ from kerasbridge.verify.runs import EngineRun
 from kerasbridge.verify.runtimes import Runtime
 from kerasbridge.verify.verdict import concluded
 from reference_engine import EngineError, Model
-from reference_engine.graph import Graph, Input
+from reference_engine.ir.graph import Graph, Input
+from reference_engine.ir.shapes import Free
 from reference_engine.ops import Recurrent
-from reference_engine.shapes import Array, Free
+from reference_engine.utils.arrays import Array
 
 
 def compare(

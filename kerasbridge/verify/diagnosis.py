@@ -10,10 +10,10 @@ import numpy as np
 from kerasbridge.gates import ORDERS, fuse_gru_biases
 from kerasbridge.verify.errors import measure
 from kerasbridge.verify.runs import LayerRun, with_ops
-from reference_engine.activations import SIGMOID, Activation
-from reference_engine.graph import Node
+from reference_engine.functions.activations import SIGMOID, Activation
+from reference_engine.ir.graph import Node
 from reference_engine.ops import Op, Recurrent
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 Variants = Iterator[tuple[str, Op]]
 _SOURCES = {"keras1": "Keras 1", "torch": "PyTorch", "onnx": "ONNX"}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 Series = Sequence[Sequence[Array]]  # by batch, then by output
 Scales = Mapping[int, Array]  # by axis: the least scale of each column, or 0 if none is known

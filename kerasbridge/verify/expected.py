@@ -16,10 +16,11 @@ from kerasbridge.data.layouts import Layout
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.verify.record import Batch
 from reference_engine import Model
-from reference_engine.feeds import cast_inputs
-from reference_engine.graph import Input
-from reference_engine.pieces import rows_per_piece
-from reference_engine.shapes import BATCH, Array
+from reference_engine.ir.graph import Input
+from reference_engine.ir.shapes import BATCH
+from reference_engine.runtime.batching import rows_per_batch
+from reference_engine.runtime.inputs import cast_inputs
+from reference_engine.utils.arrays import Array
 
 Expected = Path | ArrayLike | Sequence[ArrayLike]
 _FORMS = "Give one row for each sample of --input, in a form that `kerasbridge predict -o` writes."
@@ -28,7 +29,7 @@ _FORMS = "Give one row for each sample of --input, in a form that `kerasbridge p
 def known_batches(model: Model, inputs: list[Array], expect: Expected) -> list[Batch]:
     """Every row, in the batches that `predict` would run."""
     graph, shapes = model.graph, [x.shape for x in inputs]
-    size = rows_per_piece(graph, list(shapes))
+    size = rows_per_batch(graph, list(shapes))
     types: Any = graph.infer(shapes)
     outputs = _outputs(expect, [types[name].shape for name in graph.outputs])
     if not all(y.size for y in outputs):

@@ -10,8 +10,9 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.verify.errors import blindness
 from kerasbridge.verify.ranges import Ranges
 from reference_engine import EngineError, Model
-from reference_engine.graph import Graph, Input
-from reference_engine.shapes import BATCH, Array, dtype_of
+from reference_engine.ir.graph import Graph, Input
+from reference_engine.ir.shapes import BATCH, dtype_of
+from reference_engine.utils.arrays import Array
 
 # Keras' output of every layer is held in memory, and in a record: at most this many numbers.
 _GENERATED_VALUES, _USER_VALUES = 1 << 22, 1 << 26

@@ -7,7 +7,6 @@ from math import inf
 
 import numpy as np
 
-from kerasbridge.spec import leaves
 from kerasbridge.verify.errors import (
     Error,
     Scales,
@@ -26,9 +25,10 @@ from kerasbridge.verify.scales import column_scales
 from kerasbridge.verify.supplied import supplied_layers
 from kerasbridge.verify.weights import Edit, edits
 from reference_engine import Model
-from reference_engine.activations import SIGMOID
-from reference_engine.graph import Graph
-from reference_engine.shapes import Array
+from reference_engine.functions.activations import SIGMOID
+from reference_engine.ir.graph import Graph
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.trees import leaves
 
 # Relative to the scale of a column, by the precision in which Keras computes a layer.
 LAYER_TOLERANCE, OUTPUT_TOLERANCE = 2e-5, 1e-4

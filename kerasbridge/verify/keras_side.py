@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 from kerasbridge.errors import MALFORMED, ConversionError
-from kerasbridge.lowering.operators.keras_ops import OPERATIONS
-from kerasbridge.lowering.operators.tf_functions import FUNCTIONS
-from kerasbridge.lowering.operators.tf_kernels import KERNELS
-from kerasbridge.lowering.registry import LOWERINGS
-from kerasbridge.reading import Reading
+from kerasbridge.reader.lowering.operators.keras_ops import OPERATIONS
+from kerasbridge.reader.lowering.operators.tf_functions import FUNCTIONS
+from kerasbridge.reader.lowering.operators.tf_kernels import KERNELS
+from kerasbridge.reader.lowering.registry import LOWERINGS
+from kerasbridge.reader.reading import Reading
+from kerasbridge.reader.spec import CUSTOM
 from kerasbridge.sources import Source
-from kerasbridge.spec import CUSTOM
 from kerasbridge.verify import suitability
 from kerasbridge.verify.inputs import Probe
 from kerasbridge.verify.record import Batch, Oracle, Record
@@ -25,7 +25,7 @@ from kerasbridge.verify.result import NotVerified
 from kerasbridge.verify.supplied import Supplier
 from kerasbridge.verify.worker.channel import Channel
 from kerasbridge.verify.worker.guard import Guard, Unsafe
-from reference_engine import activations
+from reference_engine.functions import activations
 
 Progress = Callable[[int, int], None]
 _SPELLINGS = "swish hard_swish softmax_v2 log_softmax_v2 exp glu sparse_sigmoid".split()

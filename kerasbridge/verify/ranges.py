@@ -13,9 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from reference_engine import EngineError
-from reference_engine.graph import Graph, operands
-from reference_engine.ops import Op
-from reference_engine.shapes import Array, dtype_of
+from reference_engine.ir.graph import Graph, operands
+from reference_engine.ir.shapes import dtype_of
+from reference_engine.ops import Lookup, Op
+from reference_engine.utils.arrays import Array
 
 _STATISTICS = ("Normalization", "BatchNormalization")  # they know the data; other scaling hints
 _BASE = 3  # a whole number that is seldom a mask value
@@ -71,7 +72,9 @@ class Ranges:
     def _table(self, layer: str) -> Array | None:
         """What the layer compares its input with."""
         for node in self.graph.nodes:
-            if node.layer == layer and getattr(node.op, "function", None) in ("less", "equal"):
+            if node.layer == layer and isinstance(node.op, Lookup):
+                return node.op.weights["keys"]
+            if node.layer == layer and getattr(node.op, "function", None) == "less":
                 return self.runs[0].get(node.inputs[1] or "")
         return None
 

@@ -15,9 +15,9 @@ import numpy as np
 from kerasbridge import limits
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.sources import Source
-from kerasbridge.spec import leaves
 from kerasbridge.verify.worker.channel import join, split
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.trees import leaves
 
 FORMAT, VERSION = "kerasbridge-parity-record", 1
 _CALL_KEYS = ("name", "class", "precision", "outputs", "sequences")

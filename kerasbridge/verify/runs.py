@@ -10,12 +10,12 @@ import numpy as np
 from kerasbridge.verify.errors import distance
 from kerasbridge.verify.record import Batch, Call
 from reference_engine import Model
-from reference_engine.feeds import cast_inputs
-from reference_engine.graph import Graph, LayerCall, Node, operands
+from reference_engine.ir.graph import LayerCall, Node, evaluate, operands
 from reference_engine.ops import Op, Recurrent
-from reference_engine.shapes import Array
+from reference_engine.passes.state import Carried, ExplicitState, for_calls
+from reference_engine.runtime.inputs import cast_inputs
+from reference_engine.utils.arrays import Array
 
-Carried = dict[str, tuple[Array, ...]]  # the state of stateful ops
 _MODELS = ("Sequential", "Functional", "Model", "Pipeline")
 
 
@@ -25,50 +25,50 @@ class LayerRun:
 
     call: LayerCall
     nodes: Sequence[Node]
+    updates: Mapping[str, str]  # as `ExplicitState.updates`
     precision: str = "float32"
     names: list[str] = field(default_factory=list)  # of the values that are compared
     expected: list[list[Array]] = field(default_factory=list)
     alone: list[list[Array]] = field(default_factory=list)
     end_to_end: list[list[Array]] = field(default_factory=list)
-    starts: list[tuple[dict[str, Array], Carried]] = field(default_factory=list)
+    starts: list[dict[str, Array]] = field(default_factory=list)  # what the nodes read
     # Ours and Keras', where a recurrent layer returns only the last of these steps.
     sequences: list[tuple[Array, Array]] = field(default_factory=list)
 
     def rerun(self, nodes: Sequence[Node], batch: int) -> list[Array]:
         """What the layer would put out alone, were it made of `nodes`."""
-        stateful = any(getattr(node.op, "stateful", False) for node in nodes)
-        starts = self.starts[0 if stateful else batch : batch + 1]
-        carried = dict(starts[0][1])
-        for given, _ in starts:  # other nodes would also have left another state
-            values = dict(given)
-            run_nodes(nodes, values, carried)
+        made = {name for node in nodes for name in node.outputs}
+        own = {state: new for state, new in self.updates.items() if new in made}
+        carried: Carried = {}
+        # Other nodes would also have left another state.
+        for given in self.starts[0 if own else batch : batch + 1]:
+            values = evaluate(nodes, given | carried)
+            carried = {state: values[new] for state, new in own.items()}
         return [values[name] for name in self.names]
 
 
 class EngineRun:
     def __init__(self, model: Model, batches: Sequence[Batch]) -> None:
-        graph = model.graph
-        self.layers = {(run.call.name, run.call.call): run for run in _layers(graph)}
+        graph, state = model.graph, for_calls(model.graph)
+        self.layers = {(run.call.name, run.call.call): run for run in _layers(state)}
         self.outputs: list[list[Array]] = []
         # A model of its own, so that the caller's keeps its state.
-        fresh, chained, alone = Model(graph, model.backend), dict(graph.states), dict(graph.states)
+        fresh, chained, alone = Model(graph, model.backend), Carried(), state.stored(graph.states)
         with np.errstate(all="ignore"):
             for batch in batches:
                 y = fresh.predict(batch.inputs, len(batch.inputs[0]))  # one batch, as Keras had
                 self.outputs.append(y if isinstance(y, list) else [y])
                 if batch.calls:
-                    self._compare(graph, batch, fresh.trace(batch.inputs, carried=chained), alone)
+                    values = state.feed(cast_inputs(graph, batch.inputs), alone)
+                    self._compare(batch, values, fresh.trace(batch.inputs, chained))
+                    alone = state.after(values)
 
-    def _compare(
-        self, graph: Graph, batch: Batch, traced: Mapping[str, Array], carried: Carried
-    ) -> None:
-        names = [spec.name for spec in graph.inputs]
-        values = dict(zip(names, cast_inputs(graph, batch.inputs), strict=True))
+    def _compare(self, batch: Batch, values: dict[str, Array], traced: Mapping[str, Array]) -> None:
         unclaimed = _Unclaimed(batch.calls)
         for layer in self.layers.values():
             read = {name for node in layer.nodes for name in node.inputs}.union(layer.call.outputs)
-            start = {name: values[name] for name in read if name in values}, dict(carried)
-            run_nodes(layer.nodes, values, carried)
+            start = {name: values[name] for name in read if name in values}
+            evaluate(layer.nodes, values)
             if (theirs := unclaimed.take(layer.call, values)) is None:
                 continue
             pairs = _pairs(layer.call, theirs)
@@ -87,30 +87,18 @@ def with_ops(nodes: Sequence[Node], ops: Mapping[str, Op]) -> list[Node]:
     return [node._replace(op=ops.get(node.name, node.op)) for node in nodes]
 
 
-def _layers(graph: Graph) -> Iterator[LayerRun]:
+def _layers(state: ExplicitState) -> Iterator[LayerRun]:
     """Each call with the nodes that have to run before its outputs exist. A nested model has no
     values of its own."""
+    graph, updates = state.graph, state.updates
     made = {name: index + 1 for index, node in enumerate(graph.nodes) for name in node.outputs}
     start, previous = 0, ""
     for call in graph.layers:
         is_model, previous = previous.startswith(f"{call.name}/"), call.name
         if any(call.outputs) and not (is_model and call.kind in _MODELS):
             stop = max(start, *(made.get(name or "", 0) for name in call.outputs))
-            yield LayerRun(call, graph.nodes[start:stop])
+            yield LayerRun(call, graph.nodes[start:stop], updates)
             start = stop
-
-
-def run_nodes(nodes: Sequence[Node], values: dict[str, Array], carried: Carried) -> None:
-    for node in nodes:
-        arguments = operands(node, values)
-        stateful = getattr(node.op, "stateful", False)
-        if stateful and not arguments[2:]:  # a given initial state wins over the carried one
-            x, mask, *_ = *arguments, None
-            arguments = [x, mask, *carried.get(node.name, ())]
-        outputs = node.op.run(*arguments)
-        if stateful:
-            carried[node.name] = outputs[1:]
-        values.update(zip(node.outputs, outputs, strict=True))
 
 
 def _sequences(

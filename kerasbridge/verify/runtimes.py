@@ -10,20 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasbridge import containers
 from kerasbridge.errors import ConversionError, require
-from kerasbridge.exporters import export
-from kerasbridge.exporters.origin import APPROXIMATE, APPROXIMATE_NAME
-from kerasbridge.reading import Reading
+from kerasbridge.reader import containers
+from kerasbridge.reader.reading import Reading
 from kerasbridge.sources import Source
+from kerasbridge.targets import export
+from kerasbridge.targets.origin import APPROXIMATE, APPROXIMATE_NAME
 from kerasbridge.verify.inputs import Probe
 from kerasbridge.verify.keras_side import run_keras
 from kerasbridge.verify.record import Batch
 from kerasbridge.verify.worker.channel import flatten
 from reference_engine import Model
 from reference_engine.errors import InputError
-from reference_engine.graph import Graph
-from reference_engine.shapes import BATCH, Array
+from reference_engine.ir.graph import Graph
+from reference_engine.ir.shapes import BATCH
+from reference_engine.utils.arrays import Array
 
 
 class Runtime(NamedTuple):

@@ -12,14 +12,14 @@ import numpy as np
 
 from kerasbridge.verify.errors import Scales, along, magnitude
 from kerasbridge.verify.record import Batch
-from kerasbridge.verify.runs import run_nodes
 from reference_engine import EngineError
-from reference_engine.activations import Activation
-from reference_engine.feeds import cast_inputs
-from reference_engine.graph import Graph
-from reference_engine.ops import Op
+from reference_engine.functions.activations import Activation
+from reference_engine.ir.graph import Graph, evaluate
+from reference_engine.ops import Dropout, Op
 from reference_engine.ops.elementwise import ON_FLOATS
-from reference_engine.shapes import Array
+from reference_engine.passes.state import ExplicitState, for_calls
+from reference_engine.runtime.inputs import cast_inputs
+from reference_engine.utils.arrays import Array
 
 _NOISE, _TRIALS, _BATCHES = 1e-3, 2, 16
 _LEAST_CURVED = 0.05  # however small a sigmoid is, some runtimes are 1e-7 off
@@ -35,11 +35,12 @@ def column_scales(graph: Graph, batches: Sequence[Batch]) -> Mapping[str, Scales
         for axis, size in enumerate(graph.types[name].shape)
         if graph.types[name].kind == "float" and isinstance(size, int) and size > 1
     ]
+    state = for_calls(graph)
     scales: dict[str, dict[int, Array]] = defaultdict(dict)
     with np.errstate(all="ignore"):
         for trial in range(_TRIALS):
             # The same noise in both directions, since a ReLU passes on only one of them.
-            up, down = _NoisyRun(graph, trial, _NOISE), _NoisyRun(graph, trial, -_NOISE)
+            up, down = _NoisyRun(state, trial, _NOISE), _NoisyRun(state, trial, -_NOISE)
             for batch in batches[:_BATCHES]:
                 try:
                     above, below = up.values(batch.inputs), down.values(batch.inputs)
@@ -52,17 +53,18 @@ def column_scales(graph: Graph, batches: Sequence[Batch]) -> Mapping[str, Scales
 
 
 class _NoisyRun:
-    def __init__(self, graph: Graph, seed: int, level: float) -> None:
-        self.graph, self.level = graph, level
-        self.random, self.carried = np.random.default_rng(seed), dict(graph.states)
+    def __init__(self, state: ExplicitState, seed: int, level: float) -> None:
+        self.state, self.level = state, level
+        self.random, self.carried = np.random.default_rng(seed), state.stored(state.source.states)
 
     def values(self, inputs: list[Array]) -> dict[str, Array]:
-        pairs = zip(self.graph.inputs, cast_inputs(self.graph, inputs), strict=True)
-        values = {spec.name: self._noisy(x, False) for spec, x in pairs}
-        for node in self.graph.nodes:
-            run_nodes([node], values, self.carried)
-            for name in node.outputs:
+        noisy = [self._noisy(x, False) for x in cast_inputs(self.state.source, inputs)]
+        values = self.state.feed(noisy, self.carried)
+        for node in self.state.graph.nodes:
+            evaluate([node], values)
+            for name in () if isinstance(node.op, Dropout) else node.outputs:
                 values[name] = self._noisy(values[name], _is_curved(node.op))
+        self.carried = self.state.after(values)
         return values
 
     def _noisy(self, x: Array, curved: bool) -> Array:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from kerasbridge.dialects.releases import (
+from kerasbridge.errors import ConversionError
+from kerasbridge.reader.dialects.releases import (
     TENSORFLOW_1_10,
     TENSORFLOW_1_15,
     TENSORFLOW_2_0,
@@ -17,18 +18,17 @@ from kerasbridge.dialects.releases import (
     parse_release,
     stated_release,
 )
-from kerasbridge.dialects.rules import rules_of
-from kerasbridge.errors import ConversionError
-from kerasbridge.lowering import lower
-from kerasbridge.lowering.model import computation
-from kerasbridge.reading import Reading
-from kerasbridge.spec import leaves
+from kerasbridge.reader.dialects.rules import rules_of
+from kerasbridge.reader.lowering import lower
+from kerasbridge.reader.lowering.model import computation
+from kerasbridge.reader.reading import Reading
 from kerasbridge.verify.inputs import generate
 from kerasbridge.verify.record import Oracle
 from kerasbridge.verify.result import NotVerified
 from reference_engine import EngineError, Model
-from reference_engine.graph import Graph
-from reference_engine.shapes import Array
+from reference_engine.ir.graph import Graph
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.trees import leaves
 
 _OLD_STACK = "h5py==2.10.0 numpy==1.18.5 protobuf==3.20.3"
 
@@ -98,7 +98,7 @@ def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
     other = replace(writer, releases=(release,), backend=backend)
     theirs = None
     with suppress(ConversionError):
-        theirs = lower(reading.spec, other, walk.custom_layers, walk.dtype).graph
+        theirs = lower(reading.spec, other, walk.custom_layers, walk.dtype, walk.part).graph
     if theirs is None:
         raise _Changed("it is known to give this model another meaning")
     return ours if computation(ours) == computation(theirs) else theirs

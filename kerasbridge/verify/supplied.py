@@ -5,18 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.dialects.values import decode
 from kerasbridge.errors import ConversionError
-from kerasbridge.lowering.custom import Weight, call_supplied
-from kerasbridge.reading import Reading
-from kerasbridge.spec import leaves
-from reference_engine.graph import Graph
+from kerasbridge.reader.dialects.values import decode
+from kerasbridge.reader.lowering.custom import Weight, call_supplied
+from kerasbridge.reader.reading import Reading
+from reference_engine.ir.graph import Graph
+from reference_engine.utils.trees import leaves
 
 
 def supplied_layers(graph: Graph) -> list[str]:
     """The layers in which a function of the user's runs, as a whole or as a part."""
-    calls = [c for c in graph.layers if any(n.endswith("supplied by the user") for n in c.notes)]
-    return list(dict.fromkeys(call.name for call in calls))
+    supplied = graph.metadata.get("supplied_layers", ())
+    return list(dict.fromkeys(call.name for call in graph.layers if call.name in supplied))
 
 
 class Supplier:

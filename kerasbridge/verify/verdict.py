@@ -3,9 +3,9 @@
 from collections.abc import Sequence, Sized
 from dataclasses import replace
 
-from kerasbridge.spec import ASSUMES
+from kerasbridge.reader.spec import ASSUMES
 from kerasbridge.verify.result import Result, Row, Verdict
-from reference_engine.graph import Graph
+from reference_engine.ir.graph import Graph
 
 
 def concluded(result: Result, reference: str, unconfirmed: Sequence[str]) -> Result:

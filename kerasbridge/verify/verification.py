@@ -13,9 +13,8 @@ import numpy as np
 from kerasbridge.data import open_inputs
 from kerasbridge.errors import ConversionError
 from kerasbridge.output import check_name, checked_target, new_file
-from kerasbridge.reading import Reading
+from kerasbridge.reader.reading import Reading
 from kerasbridge.sources import Source
-from kerasbridge.spec import leaves
 from kerasbridge.verify import inputs as probing
 from kerasbridge.verify.comparison import compare
 from kerasbridge.verify.expected import Expected, known_batches
@@ -27,7 +26,8 @@ from kerasbridge.verify.runtimes import open_converted
 from kerasbridge.verify.suitability import require_suitable
 from kerasbridge.verify.verdict import with_assumptions
 from reference_engine import EngineError, Model
-from reference_engine.feeds import gather_inputs
+from reference_engine.runtime.inputs import gather_inputs
+from reference_engine.utils.trees import leaves
 
 
 def verify(

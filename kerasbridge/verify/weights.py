@@ -11,9 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kerasbridge.verify.errors import Error, along, distance, measure
-from reference_engine.activations import Activation
-from reference_engine.graph import Graph, Node
-from reference_engine.shapes import Array
+from reference_engine.functions.activations import Activation
+from reference_engine.ir.graph import Graph, Node
+from reference_engine.utils.arrays import Array
 
 
 class Edit(NamedTuple):

@@ -10,13 +10,13 @@ from collections.abc import Callable
 
 import numba
 
-from reference_engine.activations import LINEAR
 from reference_engine.fast.conv_lstm import conv_lstm_kernel
 from reference_engine.fast.feedforward import feedforward_kernel
 from reference_engine.fast.recurrent import recurrent_kernel
 from reference_engine.fast.rowwise import attention_kernel, batch_norm_kernel, compiled_activation
 from reference_engine.fast.target import LANES
 from reference_engine.fast.vector import ACTIVATIONS
+from reference_engine.functions.activations import LINEAR
 from reference_engine.ops import (
     OPS,
     Activate,
@@ -29,7 +29,7 @@ from reference_engine.ops import (
     Pool,
     Recurrent,
 )
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 
 def kernel_for(op: Op) -> Callable[..., tuple[Array, ...]] | None:

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from reference_engine.activations import Activation
-from reference_engine.derivatives import FROM_OUTPUT, Differentiable
 from reference_engine.fast.emit import Word, cases, each, pieces
 from reference_engine.fast.gates import Cell
 from reference_engine.fast.native import Floats, Int, Ints
 from reference_engine.fast.target import LANES
+from reference_engine.functions.activations import Activation
+from reference_engine.functions.derivatives import FROM_OUTPUT, Differentiable
 
 # Those whose slopes use no other NumPy functions than a `Vector` has.
 DIFFERENTIABLE = frozenset({"linear", "relu", "tanh", "sigmoid", "hard_sigmoid"})

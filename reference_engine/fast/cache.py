@@ -10,7 +10,7 @@ from typing import Any
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.serialize import dumps
 
-from reference_engine.atomic import replacing
+from reference_engine.utils.atomic import replacing
 
 _CHECKSUM_BYTES = 32
 

@@ -20,12 +20,12 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import intrinsic
 
-from reference_engine import activations, cells, derivatives
 from reference_engine.fast.cache import cache_for
 from reference_engine.fast.emit import Word
 from reference_engine.fast.native import OPTIONS, ArrayArgument, annotated_types, record_type
 from reference_engine.fast.target import PROCESSOR
-from reference_engine.forks import delaying_forks, foreign_locks
+from reference_engine.functions import activations, cells, derivatives
+from reference_engine.utils.forks import delaying_forks, foreign_locks
 
 _WRITERS: dict[str, tuple[Callable[..., None], tuple[Any, ...]]] = {}
 _ROUTINES: dict[str, Any] = {}  # machine code lives as long as its Python object

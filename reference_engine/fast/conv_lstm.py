@@ -6,21 +6,20 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray, empty
 
-from reference_engine import cells
-from reference_engine.activations import Activation
 from reference_engine.fast import compiler
 from reference_engine.fast.emit import each, pieces
 from reference_engine.fast.feedforward import feedforward_kernel
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.rowwise import Rows, sweep
 from reference_engine.fast.target import LANES
-from reference_engine.forks import cached_property
+from reference_engine.functions import cells
+from reference_engine.functions.activations import Activation
 from reference_engine.ops import Conv, ConvLSTM
-from reference_engine.ops.recurrent import Step
-from reference_engine.ops.timeloop import State
+from reference_engine.ops.recurrence import State, Step
 from reference_engine.ops.windows import Window
-from reference_engine.quiet import quietly
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.forks import cached_property
+from reference_engine.utils.quiet import quietly
 
 
 def conv_lstm_kernel(op: ConvLSTM) -> Callable[..., tuple[Array, ...]]:
@@ -48,7 +47,7 @@ class _Compiled(ConvLSTM):
         (frames,) = self._convolutions[0](x.reshape(-1, *x.shape[2:]))
         return frames.reshape(x.shape[:2] + frames.shape[1:])
 
-    def stepper(self) -> Step:
+    def stepper(self, rows: int) -> Step:
         kernel, units = compiler.kernel(sweep), self.units
         routine = compiler.routine(_gates, self.gate_activation, self.activation)
 

@@ -8,20 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ascontiguousarray, empty
 
-from reference_engine import threads
-from reference_engine.activations import LINEAR, Activation
 from reference_engine.fast import compiler
+from reference_engine.fast.conv_loop import BLOCK, Slide, memory_size, per_channel, slide
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import multiply, pack
 from reference_engine.fast.rowwise import activation_routine, compiled_activation
-from reference_engine.fast.slide import BLOCK, Slide, memory_size, per_channel, slide
 from reference_engine.fast.target import LANES, vectors
-from reference_engine.fast.team import Team, runner, useful_threads
-from reference_engine.memo import remember
+from reference_engine.fast.thread_pool import Team, runner, useful_threads
+from reference_engine.functions.activations import LINEAR, Activation
+from reference_engine.ir.shapes import TensorType
 from reference_engine.ops import Conv, Dense, Pool
 from reference_engine.ops.windows import Window
-from reference_engine.quiet import quietly
-from reference_engine.shapes import Array, TensorType
+from reference_engine.utils import threads
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.cache import remember
+from reference_engine.utils.quiet import quietly
 
 Feedforward = Dense | Conv | Pool
 _TASK_FILTERS = 16 * LANES  # so that a block of sums stays in the cache

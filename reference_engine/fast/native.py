@@ -23,7 +23,7 @@ from numba.extending import (
 
 from reference_engine.fast.target import IS_X86
 from reference_engine.fast.vector import call_llvm
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 # Kernels allocate nothing and never raise, so they need neither reference counts nor checks.
 OPTIONS = {"_nrt": False, "error_model": "numpy"}

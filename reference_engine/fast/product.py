@@ -9,7 +9,7 @@ from typing import NamedTuple
 from reference_engine.fast.emit import Variable, Word, cases, each, pieces
 from reference_engine.fast.native import Floats, Int, Ints, aligned_zeros, helper
 from reference_engine.fast.target import LANES, REGISTERS, vectors
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 # A tile of sums stays in registers. It needs eight to hide the latency of an addition.
 TILE_ROWS = 6 if REGISTERS == 32 else 3

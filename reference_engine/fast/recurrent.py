@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from numpy import ascontiguousarray, empty, zeros
 
-from reference_engine import threads
-from reference_engine.activations import LINEAR
 from reference_engine.errors import InputError
 from reference_engine.fast import compiler
 from reference_engine.fast.gates import apply_gates, grouped_columns, stages_of
@@ -16,10 +14,12 @@ from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import TILE_ROWS, multiply, pack
 from reference_engine.fast.scan import PackedStage, Scan, memory_size, move_count, scan
 from reference_engine.fast.target import LANES, vectors
-from reference_engine.fast.team import Team, runner, useful_threads
-from reference_engine.memo import remember
+from reference_engine.fast.thread_pool import Team, runner, useful_threads
+from reference_engine.functions.activations import LINEAR
 from reference_engine.ops import Recurrent
-from reference_engine.shapes import Array
+from reference_engine.utils import threads
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.cache import remember
 
 _PROJECTED_ROWS = 48  # multiplied at once: enough to use each weight well, few enough for the cache
 _CACHED_WEIGHTS = 1 << 17  # floats that a core's own cache holds with ease

@@ -8,7 +8,7 @@ import numpy as np
 from reference_engine.fast import compiler
 from reference_engine.fast.native import Floats, Int, Ints, as_ints, call, reader, words, workspace
 from reference_engine.fast.product import Product
-from reference_engine.fast.team import NO_TASK, Team, board_size, next_task, runner
+from reference_engine.fast.thread_pool import NO_TASK, Team, board_size, next_task, runner
 
 Call = tuple[int, NamedTuple]  # a routine and its arguments, which are no longer than a `Product`
 _WORDS = len(Product._fields)

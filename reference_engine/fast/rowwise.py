@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import ascontiguousarray, empty
 
-from reference_engine.activations import Activation
 from reference_engine.fast import compiler
 from reference_engine.fast.emit import Variable, each, pieces
 from reference_engine.fast.native import FLOAT, Floats, Int, call
 from reference_engine.fast.target import LANES
 from reference_engine.fast.vector import ACTIVATIONS
+from reference_engine.functions.activations import Activation
 from reference_engine.ops import Attention, BatchNorm
-from reference_engine.quiet import quietly
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.quiet import quietly
 
 
 class Rows(NamedTuple):

@@ -22,7 +22,7 @@ from reference_engine.fast.native import (
 )
 from reference_engine.fast.product import Product, strip_size
 from reference_engine.fast.target import LANES
-from reference_engine.fast.team import NO_TASK, Team, board_size, next_task
+from reference_engine.fast.thread_pool import NO_TASK, Team, board_size, next_task
 
 # The parts of a row of working state. `h` alternates between the first two, because other threads
 # still read the old one while the new one is written.

@@ -14,8 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from reference_engine import threads
-from reference_engine.activations import LINEAR
 from reference_engine.fast import compiler
 from reference_engine.fast.adjoint import DIFFERENTIABLE, Form, Step, backwards, forwards
 from reference_engine.fast.gates import Stage, stages_of
@@ -23,10 +21,12 @@ from reference_engine.fast.native import aligned_zeros
 from reference_engine.fast.product import TILE_ROWS, Product, multiply, strip_size
 from reference_engine.fast.replay import Call, replayer
 from reference_engine.fast.target import LANES, vectors
-from reference_engine.fast.team import useful_threads
+from reference_engine.fast.thread_pool import useful_threads
+from reference_engine.functions.activations import LINEAR
 from reference_engine.ops import Recurrent
 from reference_engine.ops.bptt import State
-from reference_engine.shapes import Array
+from reference_engine.utils import threads
+from reference_engine.utils.arrays import Array
 
 
 def tapes_for(op: Recurrent) -> Callable[..., Any] | None:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from reference_engine import cells
-from reference_engine.derivatives import Differentiable
-from reference_engine.shapes import Array
+from reference_engine.functions import cells
+from reference_engine.functions.derivatives import Differentiable
+from reference_engine.utils.arrays import Array
 
 State = tuple[Array, ...]
 _BLOCK_ELEMENTS = 1 << 14  # of one gate, in the steps that are linearised together

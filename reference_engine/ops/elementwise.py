@@ -3,16 +3,20 @@
 Operands must be of one kind; a graph spells out every promotion as a `Cast`.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from reference_engine.activations import Activation, erf
 from reference_engine.errors import ConfigError, ShapeError
-from reference_engine.ops.base import Op
-from reference_engine.shapes import Array, Kind, Shape, TensorType, broadcast, dtype_of
+from reference_engine.functions.activations import Activation, erf
+from reference_engine.functions.derivatives import Differentiable
+from reference_engine.ir.op import Grads, Op, stored
+from reference_engine.ir.shapes import Kind, Shape, TensorType, broadcast, dtype_of
+from reference_engine.ir.tensor import Operand, Outputs
+from reference_engine.utils.arrays import Array
 
 
 def _named(names: str) -> dict[str, Callable[..., Array]]:
@@ -32,7 +36,41 @@ ON_BOOLS = _named("logical_not logical_and logical_or logical_xor")
 FUNCTIONS = ON_FLOATS | ON_NUMBERS | ON_BOOLS
 PREDICATES = {*"isnan isinf equal not_equal less less_equal greater greater_equal".split()}
 
+# Each input's partial derivative, from the output and the inputs.
+_PARTIALS: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "add": lambda y, a, b: (1, 1),
+    "subtract": lambda y, a, b: (1, -1),
+    "multiply": lambda y, a, b: (b, a),
+    "divide": lambda y, a, b: (1 / b, -y / b),
+    "power": lambda y, a, b: (b * a ** (b - 1), y * np.log(np.where(a > 0, a, 1))),
+    "maximum": lambda y, a, b: (a >= b, a < b),
+    "minimum": lambda y, a, b: (a <= b, a > b),
+    "remainder": lambda y, a, b: (1, -(a // b)),
+    "floor_divide": lambda y, a, b: (0, 0),
+    "negative": lambda y, x: (-1,),
+    "absolute": lambda y, x: (np.sign(x),),
+    "sqrt": lambda y, x: (0.5 / y,),
+    "exp": lambda y, x: (y,),
+    "expm1": lambda y, x: (y + 1,),
+    "log": lambda y, x: (1 / x,),
+    "log1p": lambda y, x: (1 / (1 + x),),
+    "sin": lambda y, x: (np.cos(x),),
+    "cos": lambda y, x: (-np.sin(x),),
+    "tan": lambda y, x: (1 + y * y,),
+    "sinh": lambda y, x: (np.cosh(x),),
+    "cosh": lambda y, x: (np.sinh(x),),
+    "arcsin": lambda y, x: (1 / np.cos(y),),
+    "arccos": lambda y, x: (-1 / np.sin(y),),
+    "arctan": lambda y, x: (1 / (1 + x * x),),
+    "arcsinh": lambda y, x: (1 / np.cosh(y),),
+    "arccosh": lambda y, x: (1 / np.sinh(y),),
+    "arctanh": lambda y, x: (1 / (1 - x * x),),
+    "erf": lambda y, x: (2 / math.sqrt(math.pi) * np.exp(-x * x),),
+    **dict.fromkeys(("floor", "ceil", "rint", "sign"), lambda y, x: (0,)),
+}
 
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Math(Op):
     """One of `FUNCTIONS`, of one or two inputs."""
@@ -57,7 +95,15 @@ class Math(Op):
             return (np.square(operands[0]) * operands[0],)
         return (FUNCTIONS[self.function](*operands),)
 
+    @property
+    def differentiable(self) -> bool:
+        return self.function in _PARTIALS
 
+    def gradient(self, y: Array, grad: Array, *inputs: Array) -> Grads:
+        return [grad * partial for partial in _PARTIALS[self.function](y, *inputs)]
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Activate(Op):
     activation: Activation
@@ -73,7 +119,14 @@ class Activate(Op):
     def run(self, x: Array) -> tuple[Array]:
         return (self.activation.function(x),)
 
+    def decompose(self, x: Any) -> Outputs | None:
+        return None if self.activation.name == "tanh" else self.activation.function(x)
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        return [Differentiable(self.activation).pull(x, y, grad)]
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class PReLU(Op):
     """A leaky ReLU whose slopes `alpha`, of `shape`, broadcast against the input."""
@@ -86,10 +139,14 @@ class PReLU(Op):
     def infer(self, x: TensorType) -> list[TensorType]:
         return [TensorType(broadcast(x.expect("float"), self.shape))]
 
-    def run(self, x: Array) -> tuple[Array]:
-        return (np.maximum(x, 0) + self.weights["alpha"] * np.minimum(x, 0),)
+    def decompose(self, x: Operand) -> Outputs:
+        return np.maximum(x, 0) + self.weights["alpha"] * np.minimum(x, 0)
+
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        return [grad * np.where(x > 0, 1, self.weights["alpha"])]
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Where(Op):
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> list[TensorType]:
@@ -98,7 +155,11 @@ class Where(Op):
     def run(self, condition: Array, a: Array, b: Array) -> tuple[Array]:
         return (np.where(condition, a, b),)
 
+    def gradient(self, y: Array, grad: Array, condition: Array, a: Array, b: Array) -> Grads:
+        return [None, np.where(condition, grad, 0), np.where(condition, 0, grad)]
 
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Cast(Op):
     """Floats become integers by truncation."""
@@ -106,16 +167,51 @@ class Cast(Op):
     to: Kind
 
     def infer(self, x: TensorType) -> list[TensorType]:
+        if x.kind != self.to and "string" in (x.kind, self.to):
+            raise ShapeError(f"{x.kind} values cannot become {self.to} values")
         return [TensorType(x.shape, self.to)]
 
     def run(self, x: Array) -> tuple[Array]:
         return (x.astype(dtype_of(self.to, self.dtype)),)
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        return [grad]
 
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Dropout(Op):
+    """The identity. It marks the place for the exports that can go on training."""
+
+    rate: float
+    style: Literal["plain", "spatial", "alpha", "gaussian"] = "plain"  # `spatial` drops channels
+
+    def check(self) -> None:
+        if not 0 < self.rate < 1:
+            raise ConfigError(f"a dropout rate lies between 0 and 1, unlike {self.rate}")
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        return [x]
+
+    def fits(self, x: TensorType) -> bool:
+        """Whether other frameworks' layers take such a value."""
+        return x.kind == "float" and (self.style != "spatial" or 3 <= x.rank <= 5)
+
+    def decompose(self, x: Operand) -> Outputs:
+        return x
+
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        return [grad]
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Constant(Op):
+    """The array `value`. A `trainable` one is a weight of its layer, and exports let it learn."""
+
     shape: tuple[int, ...]
     of: Kind = "float"
+    trainable: bool = False
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         return {"value": self.shape}

@@ -1,19 +1,26 @@
-"""Products and look-ups."""
+"""Matrix products and attention."""
 
 import math
 import re
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from reference_engine.activations import LINEAR, Activation, softmax
-from reference_engine.derivatives import Differentiable
-from reference_engine.errors import ConfigError, InputError, ShapeError
-from reference_engine.forks import cached_property
-from reference_engine.ops.base import Grads, Layer, Op, Pullback, glorot_uniform
-from reference_engine.shapes import Array, Dim, Shape, TensorType, broadcast, same
+from reference_engine.errors import ConfigError, ShapeError
+from reference_engine.functions.activations import LINEAR, Activation, softmax
+from reference_engine.functions.derivatives import Differentiable
+from reference_engine.ir.op import Grads, Op, Pullback, stored
+from reference_engine.ir.shapes import STEPS, Dim, Shape, TensorType, broadcast, same, varies_with
+from reference_engine.ir.tensor import Outputs, Tensor, apply, replace_node
+from reference_engine.ops.elementwise import Activate
+from reference_engine.ops.memory import Memory
+from reference_engine.ops.shape import positions
+from reference_engine.ops.trainable import TrainableOp, glorot_uniform
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.forks import cached_property
 
 
 def affine(x: Array, kernel: Array, bias: Array) -> Array:
@@ -23,8 +30,9 @@ def affine(x: Array, kernel: Array, bias: Array) -> Array:
     return y.reshape(*x.shape[:-1], kernel.shape[1])
 
 
+@stored
 @dataclass(frozen=True, eq=False)
-class Dense(Layer):
+class Dense(TrainableOp):
     """`activation(x @ kernel + bias)` over the last axis."""
 
     input_dim: int
@@ -69,50 +77,7 @@ class Dense(Layer):
         return (y.reshape(*x.shape[:-1], self.units),), pullback
 
 
-@dataclass(frozen=True, eq=False)
-class Embedding(Layer):
-    """One row of `embeddings` per token id. Float ids are truncated, as in Keras."""
-
-    input_dim: int
-    output_dim: int
-    # Not a setting of the op: it tells Sequential to add the nodes that mask token 0.
-    mask_zero: bool = field(default=False, repr=False, kw_only=True)
-
-    def check(self) -> None:
-        self._positive("input_dim", "output_dim")
-
-    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {"embeddings": (self.input_dim, self.output_dim)}
-
-    def initial_weights(self, rng: "np.random.Generator") -> dict[str, Array]:
-        return {"embeddings": rng.uniform(-0.05, 0.05, (self.input_dim, self.output_dim))}
-
-    def infer(self, ids: TensorType) -> list[TensorType]:
-        return [TensorType((*ids.shape, self.output_dim))]
-
-    def run(self, ids: Array) -> tuple[Array]:
-        table = self.weights["embeddings"]
-        # The arg forms are several times quicker than `min` and `max`, and also find NaN.
-        for extreme in (ids.item(ids.argmax()), ids.item(ids.argmin())) if ids.size else ():
-            if not -1 < extreme < self.input_dim:
-                first = tuple(np.argwhere(~((ids > -1) & (ids < self.input_dim)))[0])
-                raise InputError(
-                    f"token id {ids[first]:.10g} is outside 0 to {self.input_dim - 1}, "
-                    f"the rows of an embedding table of shape {table.shape}"
-                )
-        return (table.take(ids.astype(np.intp, copy=False), axis=0),)
-
-    def record(self, ids: Array) -> tuple[tuple[Array], Pullback]:
-        def pullback(grads: Any, to_input: bool) -> tuple[Grads, dict[str, Array]]:
-            # Element by element, since `add.at` is fast only in one dimension.
-            table = np.zeros(self.input_dim * self.output_dim, self.dtype)
-            places = ids.astype(np.intp)[..., None] * self.output_dim + np.arange(self.output_dim)
-            np.add.at(table, places.ravel(), grads[0].ravel())
-            return [None], {"embeddings": table.reshape(self.input_dim, self.output_dim)}
-
-        return self.run(ids), pullback
-
-
+@stored
 @dataclass(frozen=True, eq=False)
 class Einsum(Op):
     """A product of two inputs, such as `abc,cd->abd`: no ellipsis, no letter twice in a term,
@@ -175,7 +140,28 @@ class Einsum(Op):
         y = a @ b.reshape(*b.shape[:start], depth, math.prod(columns))
         return (y.reshape(y.shape[:start] + rows + columns).transpose(result),)
 
+    def decompose(self, *inputs: Tensor) -> Outputs | None:
+        """Without any axis of size 1 that meets a longer one: other einsums do not stretch it."""
+        *terms, result = self.terms
+        sizes = [
+            dict(zip(term, x.dims, strict=True)) for term, x in zip(terms, inputs, strict=True)
+        ]
+        operands = list(inputs)
+        for side, term in enumerate(terms):
+            stretched = [c for c in term if sizes[side][c] == 1 != sizes[1 - side].get(c, 1)]
+            operands[side] = operands[side].squeeze(tuple(map(term.index, stretched)))
+            terms[side] = "".join(c for c in term if c not in stretched)
+        equation = f"{','.join(terms)}->{result}"
+        return None if equation == self.equation else replace_node(Einsum(equation), *operands)
 
+    def gradient(self, y: Array, grad: Array, a: Array, b: Array) -> Grads:
+        left, right, result = self.terms
+        (da,) = Einsum(f"{result},{right}->{left}").run(grad, b)
+        (db,) = Einsum(f"{result},{left}->{right}").run(grad, a)
+        return [da, db]
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Attention(Op):
     """Inputs `(query, key, value, mask)`; outputs `(weights @ value, weights)`.
@@ -210,14 +196,28 @@ class Attention(Op):
         key: Array,
         value: Array,
         mask: Array | None = None,
-        past: int = 0,
-        softmax: Callable[[Array], Array] = softmax,
+        softmax: Callable[[Array], Any] = softmax,
     ) -> tuple[Array, Array]:
-        """`past` counts the keys that precede the first query, when streaming."""
         scores = query @ key.swapaxes(2, 3)
         if self.causal:
-            earlier = np.tri(query.shape[2], key.shape[2], k=past, dtype=bool)
+            earlier = positions(query, 2)[:, None] >= positions(key, 2)
             mask = earlier if mask is None else mask & earlier
         scores = scores if mask is None else np.where(mask, scores, -1e9)
-        weights = softmax(scores) if scores.size else scores  # a stream may have no keys yet
+        no_keys = isinstance(scores, np.ndarray) and not scores.size  # early in a stream
+        weights = scores if no_keys else softmax(scores)
         return weights @ value, weights
+
+    def decompose(self, query: Any, key: Any, value: Any, mask: Any = None) -> Outputs:
+        return self.run(query, key, value, mask, partial(apply, Activate(Activation("softmax"))))
+
+    def stream(
+        self, memory: Memory, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+    ) -> Outputs | None:
+        """Keeps every key and value so far."""
+        in_time = all(varies_with(x.dims[2], STEPS) for x in (query, key, value))
+        if not self.causal or mask is not None or not in_time:
+            return None
+        key, value = memory.history("key", key), memory.history("value", value)
+        # Counted from the end, the last query and the last key are the same step.
+        earlier = positions(query, 2)[::-1, None] <= positions(key, 2)[::-1]
+        return replace_node(replace(self, causal=False), query, key, value, earlier[None, None])

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from reference_engine.errors import ConfigError
-from reference_engine.layout import per_channel
-from reference_engine.ops.base import Op
-from reference_engine.shapes import Array, Shape, TensorType, same
+from reference_engine.ir.op import Op, stored
+from reference_engine.ir.shapes import Shape, TensorType, same
+from reference_engine.ir.tensor import Outputs, Tensor
+from reference_engine.utils.arrays import Array, per_channel
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -36,6 +37,7 @@ class Scaled(Op):
         return self.weights[name].reshape([sizes.get(axis, 1) for axis in range(rank)])
 
 
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class BatchNorm(Scaled):
     """`gamma * (x - mean) / sqrt(variance + epsilon) + beta`, with stored statistics."""
@@ -45,12 +47,13 @@ class BatchNorm(Scaled):
 
     def folded(self, rank: int) -> Array:
         """The same function as `x * scale + shift`: those two, stacked."""
-        weights: Any = self.weights
-        if rank not in weights.cache:
-            gamma, beta, mean, variance = (self.spread(name, rank) for name in weights)
+
+        def fold() -> Array:
+            gamma, beta, mean, variance = (self.spread(name, rank) for name in self.weights)
             scale = gamma / np.sqrt(variance + self.epsilon)
-            weights.cache[rank] = np.stack([scale, beta - mean * scale])
-        return weights.cache[rank]
+            return np.stack([scale, beta - mean * scale])
+
+        return self.derived(rank, fold)
 
     def run(self, x: Array) -> tuple[Array]:
         scale, shift = self.folded(x.ndim)
@@ -61,7 +64,12 @@ class BatchNorm(Scaled):
         y += shift
         return (y,)
 
+    def decompose(self, x: Tensor) -> Outputs:
+        scale, shift = self.folded(x.ndim)
+        return x * scale + shift
 
+
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LayerNorm(Scaled):
     """The same with the mean and the biased variance of the input itself, over `axes`."""
@@ -79,5 +87,8 @@ class LayerNorm(Scaled):
         y += self.spread("beta", x.ndim)
         return (y,)
 
+    def decompose(self, x: Any) -> Outputs:
+        return self.run(x)
+
     def _mean(self, x: Array) -> Array:
-        return np.add.reduce(x, self.axes, keepdims=True) / math.prod(self.shape)
+        return x.sum(self.axes, keepdims=True) / math.prod(self.shape)

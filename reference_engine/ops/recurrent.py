@@ -1,63 +1,58 @@
 """SimpleRNN, LSTM and GRU on fused weights, and the LSTM cell over images."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import ClassVar, Literal
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from reference_engine import cells
-from reference_engine.activations import LINEAR, SIGMOID, TANH, Activation
-from reference_engine.errors import ConfigError, ShapeError, TrainingError, WeightError
-from reference_engine.layout import packed_copy, per_channel
+from reference_engine.errors import ConfigError, ShapeError, WeightError
+from reference_engine.functions import cells
+from reference_engine.functions.activations import LINEAR, SIGMOID, TANH, Activation
+from reference_engine.functions.cells import Function
+from reference_engine.ir.graph import Graph
+from reference_engine.ir.op import Grads, Op, Pullback, stored
+from reference_engine.ir.shapes import Shape, free, same
+from reference_engine.ir.tensor import Outputs, Tensor, apply, replace_node
 from reference_engine.ops import bptt
-from reference_engine.ops.base import Grads, Layer, Pullback, glorot_uniform, orthogonal
-from reference_engine.ops.timeloop import State, scan
-from reference_engine.ops.windows import Padding, Window, convolve
-from reference_engine.shapes import Array, Shape, TensorType, fixed, same
+from reference_engine.ops.elementwise import Activate
+from reference_engine.ops.gate_blocks import (
+    FEW,
+    Activated,
+    Columns,
+    by_gate,
+    multiplier,
+    with_last_bias,
+)
+from reference_engine.ops.linear import Dense
+from reference_engine.ops.recurrence import Recurrence, State, Step
+from reference_engine.ops.scan import Scan, traced_step
+from reference_engine.ops.trainable import TrainableOp, glorot_uniform, orthogonal
+from reference_engine.ops.windows import Conv, Padding, Window, convolve
+from reference_engine.utils.arrays import Array, per_channel
 
-Step = Callable[[Array, State], State]
-_FEW = 1 << 12  # elements, below which a NumPy call costs more than its arithmetic
+Products = Callable[[int | slice], Function]
+
 _done = LINEAR.function  # the gate function for gates that one call has activated together
 
 
-def by_gate(matrix: Array, gates: int) -> Array:
-    """A view of the column blocks as a stack of matrices."""
-    return matrix.reshape(len(matrix), gates, -1).swapaxes(0, 1)
-
-
-def _times(h: Array, matrices: Array) -> Array:
-    """`h @ matrices`. BLAS would repack them for two or three rows, but not for one at a time."""
-    if 1 < len(h) < 4 and matrices.size > 4 * _FEW:
-        return (h[:, None] @ matrices[..., None, :, :])[..., 0, :]
-    return h @ matrices
-
-
 @dataclass(frozen=True, eq=False)
-class Recurrent(Layer):
-    """Inputs `(x, mask, *initial_state)`, all but `x` optional; outputs `(y, *final_state)`.
+class Recurrent(TrainableOp, Recurrence):
+    """One of the built-in cells, over `x` of shape (batch, steps, features).
 
-    `x` is (batch, steps, features), and `mask` is (batch, steps), true at real steps.
-    With `reverse`, steps are processed last to first, but a sequence is returned in input order.
-
-    At a masked step the state is kept, and `masked_output` decides the output: `previous` repeats
-    the last real output and is zero before the first; `state` is `h`, which differs from that only
-    under a non-zero initial state; `zero` is zero.
+    A cell writes its step once, in `cell`, for arrays and for traced values. It decomposes into
+    one product for all the inputs, and a `Scan` of that step.
     """
 
     input_dim: int
     units: int
     activation: Activation = TANH
     _: KW_ONLY
-    return_sequences: bool = False
-    reverse: bool = False
-    masked_output: Literal["previous", "state", "zero"] = "previous"
-    stateful: bool = False  # `Model.predict` carries the state from call to call
     use_bias: bool = True
 
     gates: ClassVar[tuple[str, ...]]  # the column blocks, in order
-    state_names: ClassVar[tuple[str, ...]] = ("h",)
 
     def check(self) -> None:
         self._positive("input_dim", "units")
@@ -112,37 +107,8 @@ class Recurrent(Layer):
         same(shape[2], self.input_dim, "the input's and the kernel's widths")
         return shape[0], self.units
 
-    def infer(
-        self, x: TensorType, mask: TensorType | None = None, *initial: TensorType
-    ) -> list[TensorType]:
-        state = self.state_shape(x.expect("float"))
-        if mask is not None:
-            for ours, theirs in zip(x.shape, mask.expect("bool", 2), strict=False):
-                same(ours, theirs, "the input's and the mask's sizes")
-        if initial and len(initial) != len(self.state_names):
-            raise ShapeError(f"needs {len(self.state_names)} initial states, not {len(initial)}")
-        for given in initial:
-            for ours, theirs in zip(state, given.expect("float", len(state)), strict=True):
-                same(ours, theirs, "the state's and the initial state's sizes")
-        y = (*x.shape[:2], *state[1:]) if self.return_sequences else state
-        return [TensorType(y), *[TensorType(state)] * len(self.state_names)]
-
-    def mixes(self, x: TensorType, *others: TensorType | None) -> Shape:
-        return x.shape[1:]
-
-    def zero_state(self, shape: Shape) -> State:
-        zeros = np.zeros([fixed(n, "a state") for n in self.state_shape(shape)], self.dtype)
-        return (zeros,) * len(self.state_names)
-
-    def run(self, x: Array, mask: Array | None = None, *initial: Array) -> tuple[Array, ...]:
-        sequence, state = scan(self, x, mask, initial or self.zero_state(x.shape))
-        y = state[0] if sequence is None else sequence
-        return (y if mask is None else self.masked(y, mask, bool(initial)), *state)
-
-    def masked(self, h: Array, mask: Array, has_initial_state: bool) -> Array:
-        """The output, from the `h` that masked steps have kept."""
-        blanks = self.masked_output == "zero" or has_initial_state
-        return self.blank(h, self.shown(mask)) if blanks else h
+    def state_shapes(self, shape: Shape) -> list[Shape]:
+        return [self.state_shape(shape)] * len(self.state_names)
 
     def record(
         self,
@@ -154,37 +120,23 @@ class Recurrent(Layer):
         zeros = self.zero_state(x.shape)
         tape = (tapes or self.tape_type)(self, x, mask, initial or zeros)
         y = tape.sequence if self.return_sequences else tape.final_state[0]
-        blanks = self.masked_output == "zero" or initial
-        shown = self.shown(mask) if mask is not None and blanks else None
+
+        def masked(value: Array) -> Array:
+            return value if mask is None else self.masked(value, mask, bool(initial))
 
         def pullback(grads: Grads, to_input: bool) -> tuple[Grads, dict[str, Array]]:
-            dy = grads[0] if grads[0] is None or shown is None else self.blank(grads[0], shown)
+            dy = None if grads[0] is None else masked(grads[0])
             final = [zeros[0] if grad is None else grad for grad in grads[1:]]
             if dy is not None and not self.return_sequences:
                 dy, final[0] = None, final[0] + dy
             dx, d_initial, weights = tape.backward(dy, final, to_input)
             return [dx, None, *d_initial], weights
 
-        return (y if shown is None else self.blank(y, shown), *tape.final_state), pullback
+        return (masked(y), *tape.final_state), pullback
 
     @property
     def tape_type(self) -> type[bptt.Tape]:
         raise NotImplementedError
-
-    def shown(self, mask: Array) -> Array:
-        """Where the output is `h` rather than zero: (batch, steps), or (batch,) for a last step."""
-        if self.masked_output == "state":
-            return np.ones(mask.shape if self.return_sequences else len(mask), bool)
-        order = slice(None, None, -1 if self.reverse else 1)
-        shown = mask[:, order]
-        if self.masked_output == "previous":
-            shown = np.logical_or.accumulate(shown, axis=1)
-        # A streamed chunk may arrive here with no steps.
-        return shown[:, order] if self.return_sequences else np.logical_or.reduce(shown[:, -1:], 1)
-
-    @staticmethod
-    def blank(y: Array, shown: Array) -> Array:
-        return np.where(np.expand_dims(shown, tuple(range(shown.ndim, y.ndim))), y, 0)
 
     def project(self, x: Array) -> Array:
         """The inputs' share of the pre-activations in one product, as (steps, gates, *state).
@@ -202,47 +154,118 @@ class Recurrent(Layer):
             a += by_gate(bias, gates)
         return a.reshape(gates, steps, batch, self.units).swapaxes(0, 1)
 
-    def stepper(self) -> Step:
-        """The function from one step's projected input and a state to the next state."""
+    def cell(self, times: Products, gates: Function, act: Function) -> Step:
+        """The step, from the input's share of the pre-activations, which is indexed by gate.
+
+        `times(blocks)` multiplies a state by those gates' recurrent weights. `gates` applies the
+        gates' activation to several blocks.
+        """
         raise NotImplementedError
 
+    def stepper(self, rows: int) -> Step:
+        recurrent, gate = (
+            by_gate(self.weights["recurrent_kernel"], len(self.gates)),
+            self._gate.function,
+        )
+        bias = self.weights.get("recurrent_bias")
 
+        def times(blocks: int | slice) -> Function:
+            product = multiplier(recurrent[blocks], rows)
+            return product if bias is None else partial(with_last_bias, product, bias)
+
+        # On few elements, one call for all the blocks is quicker, even with the candidate.
+        few = rows * self.weights["bias"].size < FEW
+        return self.cell(times, gate if few else partial(Activated, gate), self.activation.function)
+
+    @property
+    def _gate(self) -> Activation:
+        return getattr(self, "gate_activation", LINEAR)
+
+    def product(self, kernel: Array, bias: Array | None, of_state: bool) -> Op:
+        """The op that multiplies the input or the state by some columns of the weights."""
+        weights = {
+            "kernel": kernel,
+            "bias": np.zeros((1, kernel.shape[1])) if bias is None else bias,
+        }
+        use_bias = self.use_bias and bias is not None
+        return Dense(*kernel.shape, use_bias=use_bias, weights=weights, dtype=self.dtype)
+
+    def _input_share(self, x: Tensor) -> Tensor:
+        product = self.product(self.weights["kernel"], self.weights["bias"], of_state=False)
+        return apply(product, x, role="from_input")
+
+    def _traced_step(self, rank: int) -> Graph:
+        """For an input whose steps have `rank` axes between the batch and the features."""
+        width = self.weights["bias"].size
+        columns = np.arange(width).reshape(len(self.gates), self.units)
+        bias = self.weights.get("recurrent_bias")
+        bias = None if bias is None else np.pad(bias, ((0, 0), (width - self.units, 0)))
+
+        def times(blocks: int | slice) -> Function:
+            kernel = self.weights["recurrent_kernel"][..., columns[blocks].ravel()]
+            op = self.product(kernel, bias, of_state=True)
+            if isinstance(blocks, slice):
+                return lambda h: Columns(apply(op, h, role="from_state"), self.units)
+            return partial(apply, op, role="from_reset_state" if blocks else "from_state")
+
+        gate, act = (partial(apply, Activate(a)) for a in (self._gate, self.activation))
+        step = self.cell(times, partial(Activated, gate), act)
+        space: Shape = tuple(free(f"axis_{axis}") for axis in range(rank))
+        states = dict.fromkeys(self.state_names, (*space, self.units))
+        return traced_step(
+            lambda x, *state: step(Columns(x, self.units), state),
+            (*space, width),
+            states,
+            self.dtype,
+        )
+
+    def decompose(self, x: Tensor, mask: Tensor | None = None, *initial: Tensor) -> Outputs:
+        step = self.derived("step", partial(self._traced_step, x.ndim - 3))
+        loop = {field.name: getattr(self, field.name) for field in fields(Recurrence) if field.repr}
+        return replace_node(
+            Scan(step, **loop, dtype=self.dtype), self._input_share(x), mask, *initial
+        )
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class SimpleRNN(Recurrent):
     gates = ("hidden",)
     tape_type = bptt.SimpleTape
 
-    def stepper(self) -> Step:
-        recurrent, act = self.weights["recurrent_kernel"], self.activation.function
-        return lambda a, state: (act(a[0] + _times(state[0], recurrent)),)
+    def cell(self, times: Products, gates: Function, act: Function) -> Step:
+        product = times(0)
+        return lambda x, state: (act(x[0] + product(state[0])),)
 
 
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LSTM(Recurrent):
     gate_activation: Activation = SIGMOID
 
     gates = ("input", "forget", "cell", "output")
-    state_names = ("h", "c")
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        return ("h", "c")
 
     @property
     def tape_type(self) -> type[bptt.Tape]:
         return bptt.LSTMTape
 
-    def stepper(self) -> Step:
-        gate, act = self.gate_activation.function, self.activation.function
-        recurrent = by_gate(self.weights["recurrent_kernel"], 4)
+    def cell(self, times: Products, gates: Function, act: Function) -> Step:
+        product = times(slice(None))
 
-        def step(projected: Array, state: State) -> State:
-            a = _times(state[0], recurrent)
-            a += projected
-            if a.size < _FEW:
-                gates = gate(a)
-                return cells.lstm(gates[0], gates[1], a[2], gates[3], state[1], _done, act)
-            return cells.lstm(a[0], a[1], a[2], a[3], state[1], gate, act)
+        def step(x: Any, state: State) -> State:
+            a = product(state[0])
+            a += x
+            opened = gates(a)
+            return cells.lstm(opened[0], opened[1], a[2], opened[3], state[1], _done, act)
 
         return step
 
 
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GRU(Recurrent):
     """With `reset_after`, the reset gate scales the candidate's recurrent product and its own
@@ -262,28 +285,25 @@ class GRU(Recurrent):
         extra = {"recurrent_bias": (1, self.units)} if self.reset_after else {}
         return super().weight_shapes() | extra
 
-    def stepper(self) -> Step:
-        gate, act = self.gate_activation.function, self.activation.function
-        recurrent = by_gate(self.weights["recurrent_kernel"], 3)
-        for_gates, for_candidate = recurrent[:2], recurrent[2]
-        recurrent_bias = self.weights.get("recurrent_bias")
+    def cell(self, times: Products, gates: Function, act: Function) -> Step:
+        product = times(slice(None) if self.reset_after else slice(2))
+        second_product = None if self.reset_after else times(2)
 
-        def reset_before(a: Array, state: State) -> State:
-            gates = gate(a[:2] + _times(state[0], for_gates))
-            candidate = _times(cells.gru_reset(gates[1], state[0], _done), for_candidate)
-            candidate += a[2]
-            return (cells.gru_update(gates[0], candidate, state[0], _done, act),)
+        def step(x: Any, state: State) -> State:
+            (h,) = state
+            a = product(h)
+            opened = gates(x[:2] + (a if second_product else a[:2]))
+            if second_product:
+                candidate = second_product(cells.gru_reset(opened[1], h, _done))
+            else:
+                candidate = cells.gru_reset(opened[1], a[2], _done)
+            candidate += x[2]
+            return (cells.gru_update(opened[0], candidate, h, _done, act),)
 
-        def reset_after(a: Array, state: State) -> State:
-            product = _times(state[0], recurrent)
-            gates = gate(a[:2] + product[:2])
-            candidate = cells.gru_reset(gates[1], product[2] + recurrent_bias, _done)
-            candidate += a[2]
-            return (cells.gru_update(gates[0], candidate, state[0], _done, act),)
-
-        return reset_after if self.reset_after else reset_before
+        return step
 
 
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ConvLSTM(LSTM):
     """The LSTM cell with convolutions for products; `x` is (batch, steps, *space, channels).
@@ -312,8 +332,8 @@ class ConvLSTM(LSTM):
         raise ConfigError("ConvLSTM needs weights")
 
     @property
-    def tape_type(self) -> type[bptt.Tape]:
-        raise TrainingError("ConvLSTM has no backward pass")
+    def differentiable(self) -> bool:
+        return False
 
     def state_shape(self, shape: Shape) -> Shape:
         same(shape[-1] if shape else 0, self.input_dim, "the input's and the kernel's channels")
@@ -330,14 +350,29 @@ class ConvLSTM(LSTM):
         frames = per_channel(np.add, frames, self.weights["bias"], out=frames)
         return frames.reshape(x.shape[:2] + frames.shape[1:])
 
-    def stepper(self) -> Step:
-        gate, act = self.gate_activation.function, self.activation.function
-        recurrent, window = self.weights["recurrent_kernel"], self.state_window
+    def stepper(self, rows: int) -> Step:
+        recurrent, window, units = self.weights["recurrent_kernel"], self.state_window, self.units
+        step = self.cell(
+            lambda blocks: lambda h: Columns(convolve(h, recurrent, window), units),
+            partial(Activated, self.gate_activation.function),
+            self.activation.function,
+        )
+        return lambda x, state: step(Columns(x, units), state)
 
-        def step(projected: Array, state: State) -> State:
-            a = convolve(state[0], recurrent, window)
-            a += projected
-            i, f, g, o = packed_copy(np.moveaxis(a.reshape(*a.shape[:-1], 4, self.units), -2, 0))
-            return cells.lstm(i, f, g, o, state[1], gate, act)
+    def product(self, kernel: Array, bias: Array | None, of_state: bool) -> Op:
+        window, (channels, filters) = (
+            self.state_window if of_state else self.window,
+            kernel.shape[-2:],
+        )
+        return Conv(
+            **window._asdict(),
+            channels=channels,
+            filters=filters,
+            use_bias=self.use_bias and bias is not None,
+            weights={"kernel": kernel, "bias": np.zeros(filters) if bias is None else bias[0]},
+            dtype=self.dtype,
+        )
 
-        return step
+    def _input_share(self, x: Tensor) -> Tensor:
+        frames = super()._input_share(x.reshape(-1, *x.shape[2:]))
+        return frames.reshape(*x.shape[:2], *frames.shape[1:])

@@ -6,11 +6,14 @@ from typing import Literal
 import numpy as np
 
 from reference_engine.errors import ConfigError, ShapeError
-from reference_engine.layout import has_short_rows
-from reference_engine.ops.base import Op
-from reference_engine.shapes import Array, Kind, Shape, TensorType
+from reference_engine.ir.op import Grads, Op, stored
+from reference_engine.ir.shapes import Kind, Shape, TensorType
+from reference_engine.ir.tensor import Outputs, Tensor, replace_node
+from reference_engine.ops.memory import Memory, length
+from reference_engine.utils.arrays import Array, has_short_rows
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Reduce(Op):
     function: Literal["sum", "mean", "max", "min", "prod", "any", "all", "argmax", "argmin"]
@@ -40,7 +43,37 @@ class Reduce(Op):
             return (y[..., None] if self.keepdims else y,)
         return (getattr(x, self.function)(axis=axis, keepdims=self.keepdims),)
 
+    @property
+    def differentiable(self) -> bool:
+        return self.function != "prod"
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        if not self.keepdims:
+            y, grad = np.expand_dims(y, self.axes), np.expand_dims(grad, self.axes)
+        if self.function in ("max", "min"):
+            winners = x == y  # ties share the gradient, as in TensorFlow
+            return [grad / winners.sum(self.axes, grad.dtype, keepdims=True) * winners]
+        share = y.size / x.size if self.function == "mean" else 1
+        return [np.broadcast_to(grad * share, x.shape)]
+
+    def stream(self, memory: Memory, x: Tensor) -> Outputs | None:
+        """Keeps the result so far along time. The op itself then reduces its other axes."""
+        if self.function.startswith("arg"):
+            return None
+        function, axis = self.function, memory.axis
+        total, steps = memory.prepend("total", x, 1)
+        if function not in ("sum", "mean", "any"):
+            # The total starts as zero, which would spoil these. So it is left out at first.
+            is_first = memory.count(x)[0] == 0
+            steps = memory.skip(steps, np.minimum(length(x, axis), is_first))
+        so_far = getattr(steps, "sum" if function == "mean" else function)(axis, keepdims=True)
+        memory.write(total, so_far)
+        if function == "mean":
+            so_far = so_far / np.maximum(memory.count(x)[1], 1)
+        return replace_node(self, so_far)
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Cumsum(Op):
     axis: int
@@ -54,3 +87,12 @@ class Cumsum(Op):
 
     def run(self, x: Array) -> tuple[Array]:
         return (np.cumsum(x, self.axis),)
+
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        return [np.flip(np.cumsum(np.flip(grad, self.axis), self.axis), self.axis)]
+
+    def stream(self, memory: Memory, x: Tensor) -> Outputs:
+        total, steps = memory.prepend("total", x, 1)
+        (sums,) = replace_node(self, steps)
+        memory.write(total, memory.steps(sums, -1))
+        return memory.steps(sums, 1)

@@ -7,8 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from reference_engine.ops.shape import AlongAxis
-from reference_engine.shapes import Array, Dim, TensorType, product
+from reference_engine.ir.op import stored
+from reference_engine.ir.shapes import Dim, TensorType, product
+from reference_engine.ir.tensor import Outputs, Tensor
+from reference_engine.ops.memory import length
+from reference_engine.ops.shape import AlongAxis, positions
+from reference_engine.utils.arrays import Array
 
 
 def _cubic(a: float) -> Callable[[Array], Array]:
@@ -41,6 +45,7 @@ _KERNELS: dict[str, Callable[[Array], Array]] = {
 }
 
 
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Resize(AlongAxis):
     """Resample an axis to `size` or, if `relative`, to `size` times its length.
@@ -113,6 +118,22 @@ class Resize(AlongAxis):
                 y += x.take(places, self.axis) * shares
         return (y,)
 
+    def decompose(self, x: Tensor) -> Outputs:
+        """A product with the matrix of weights, which the graph computes if the length is free."""
+        if isinstance(size := x.dims[self.axis], int):
+            matrix = self.matrix(size)
+        else:
+            samples, before = positions(x, self.axis), length(x, self.axis)
+            single = _to_single if self.dtype == "float64" else np.positive
+            if self.relative:
+                targets, after = positions(samples.repeat(self.size), 0), before * self.size
+            else:
+                targets, after = np.arange(self.size), self.size
+            matrix = self.mixing(samples, targets, before, after, single)
+        term = "abcdefghijklmnop"[: x.ndim]
+        letter = term[self.axis]
+        return np.einsum(f"{term},{letter}z->{term.replace(letter, 'z')}", x, matrix)
+
 
 @lru_cache(maxsize=64)
 def _taps(op: Resize, length: int) -> tuple[Array, Array]:
@@ -128,3 +149,9 @@ def _taps(op: Resize, length: int) -> tuple[Array, Array]:
     order = np.argsort(weights == 0, axis=0, kind="stable")[: np.count_nonzero(weights, 0).max()]
     weights = np.take_along_axis(weights, order, 0)
     return first + np.where(weights == 0, order[0], order), weights.astype(op.dtype)
+
+
+def _to_single(x: Any) -> Any:
+    """A float64 rounded to float32's 24 bits, by Veltkamp's splitting."""
+    scaled = x * float(2**29 + 1)
+    return scaled - (scaled - x)

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import numpy as np
 
 from reference_engine.errors import ConfigError, InputError, ShapeError
-from reference_engine.ops.base import Op
-from reference_engine.shapes import (
-    Array,
+from reference_engine.functions.derivatives import numbered, scatter
+from reference_engine.ir.op import Grads, Op, stored
+from reference_engine.ir.shapes import (
     Dim,
     Free,
     Shape,
@@ -22,8 +22,12 @@ from reference_engine.shapes import (
     same,
     with_dim,
 )
+from reference_engine.ir.tensor import Operand, Outputs, Tensor, apply, replace_node
+from reference_engine.ops.memory import Memory, length
+from reference_engine.utils.arrays import Array
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Reshape(Op):
     """Inputs `(x, like)`. `shape` holds sizes, at most one -1, and None for each size that is
@@ -58,6 +62,9 @@ class Reshape(Op):
     def run(self, x: Array, like: Array | None = None) -> tuple[Array]:
         return (x.reshape(self.target((x if like is None else like).shape)),)
 
+    def gradient(self, y: Array, grad: Array, x: Array, like: Array | None = None) -> Grads:
+        return [grad.reshape(x.shape)]
+
 
 def resolve_shape(shape: Shape, target: list[Dim]) -> Shape:
     """Check that `target` holds as many elements as `shape`, and work out its -1."""
@@ -84,6 +91,7 @@ def resolve_shape(shape: Shape, target: list[Dim]) -> Shape:
     raise ShapeError(f"shape {shape} cannot be reshaped to {tuple(target)}")
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Transpose(Op):
     axes: tuple[int, ...]
@@ -94,6 +102,9 @@ class Transpose(Op):
 
     def run(self, x: Array) -> tuple[Array]:
         return (x.transpose(self.axes),)
+
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        return [grad.transpose(np.argsort(self.axes))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,6 +122,7 @@ class AlongAxis(Op):
         return x.dims([self.axis])
 
 
+@stored
 @dataclass(frozen=True, eq=False)
 class Concat(Op):
     axis: int
@@ -131,7 +143,12 @@ class Concat(Op):
     def run(self, *inputs: Array) -> tuple[Array]:
         return (np.concatenate(inputs, self.axis),)
 
+    def gradient(self, y: Array, grad: Array, *inputs: Array) -> Grads:
+        edges = np.cumsum([x.shape[self.axis] for x in inputs[:-1]], dtype=int)
+        return np.split(grad, edges, self.axis)
 
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Slice(AlongAxis):
     """Python's `start:stop:step`. A step of -1 alone flips the axis."""
@@ -159,7 +176,24 @@ class Slice(AlongAxis):
     def run(self, x: Array) -> tuple[Array]:
         return (x[(slice(None),) * self.axis + (slice(self.start, self.stop, self.step),)],)
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        dx = np.zeros_like(x)
+        self.run(dx)[0][...] = grad
+        return [dx]
 
+    def stream(self, memory: Memory, x: Tensor) -> Outputs | None:
+        """`[-1:]` gives the last step so far. `[a:-b]` skips `a` steps, and holds `b` back."""
+        start, stop = self.start or 0, self.stop
+        if (start, stop, self.step) == (-1, None, 1):
+            last, steps = memory.prepend("last", x, 1)
+            memory.write(last, y := memory.steps(steps, -1))
+            return y
+        if self.step != 1 or start < 0 or (stop is not None and stop >= 0):
+            return None
+        return memory.resume(x, lambda steps: memory.steps(steps, None, stop), -(stop or 0), -start)
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Pad(Op):
     """`widths` has the amounts before and after each axis; the modes are `np.pad`'s."""
@@ -173,6 +207,7 @@ class Pad(Op):
             raise ConfigError(f"invalid padding {self.widths}")
 
     def infer(self, x: TensorType) -> list[TensorType]:
+        x.expect_numbers()
         axes = zip(x.expect(x.kind, len(self.widths)), self.widths, strict=True)
         return [TensorType(tuple(dim + sum(width) for dim, width in axes), x.kind)]
 
@@ -184,7 +219,45 @@ class Pad(Op):
             return (np.pad(x, self.widths, constant_values=self.value),)
         return (np.pad(x, self.widths, self.mode),)
 
+    def decompose(self, x: Any) -> Outputs | None:
+        """The modes other than `constant` pick elements. They may be wider than the axis."""
+        if self.mode == "constant":
+            return None
+        for axis, widths in enumerate(self.widths):
+            if not any(widths):
+                continue
+            if isinstance(size := x.dims[axis], int):
+                x = np.take(x, np.pad(np.arange(size), widths, self.mode), axis)
+            else:
+                places = positions(np.pad(positions(x, axis), widths), 0) - widths[0]
+                x = np.take(x, _folded(places, length(x, axis), self.mode), axis)
+        return x
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        return [scatter(grad, np.pad(numbered(x), self.widths, self.mode), x.shape)]
+
+    def stream(self, memory: Memory, x: Tensor) -> Outputs | None:
+        """Only the first chunk keeps the padding in front of it."""
+        before, after = self.widths[memory.axis]
+        if self.mode != "constant" or after:
+            return None
+        skip = memory.read("skip")
+        memory.write(skip, np.full_like(skip, before))
+        return memory.skip(replace_node(self, x)[0], skip.astype(int))
+
+
+def _folded(places: Array, size: Array, mode: str) -> Array:
+    """The places inside an axis whose values the padding shows at `places`."""
+    if mode == "edge":
+        return np.clip(places, 0, size - 1)
+    if mode == "wrap":
+        return places % size
+    mirror = 2 * size - (1 if mode == "symmetric" else 2)
+    places = places % np.maximum(mirror + int(mode == "symmetric"), 1)
+    return np.minimum(places, mirror - places)
+
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Repeat(AlongAxis):
     """Each element `count` times in a row, as `np.repeat` does."""
@@ -203,7 +276,12 @@ class Repeat(AlongAxis):
     def run(self, x: Array) -> tuple[Array]:
         return (np.repeat(x, self.count, self.axis),)
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        after = self.axis + 1
+        return [grad.reshape(*x.shape[:after], self.count, *x.shape[after:]).sum(after)]
 
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Gather(Op):
     """Inputs `(x, indices)`, as `np.take`. Negative indices count from the end."""
@@ -224,7 +302,11 @@ class Gather(Op):
         except IndexError as error:
             raise InputError(str(error)) from error
 
+    def gradient(self, y: Array, grad: Array, x: Array, indices: Array) -> Grads:
+        return [scatter(grad, self.run(numbered(x), indices)[0], x.shape)]
 
+
+@stored
 @dataclass(frozen=True, eq=False)
 class Positions(AlongAxis):
     """0, 1, 2, ... for the positions along an axis of the input, whose values are not read."""
@@ -234,3 +316,10 @@ class Positions(AlongAxis):
 
     def run(self, x: Array) -> tuple[Array]:
         return (np.arange(x.shape[self.axis], dtype=np.int64),)
+
+    def stream(self, memory: Memory, x: Tensor) -> Outputs:
+        return positions(x, self.axis) + memory.count(x)[0]
+
+
+def positions(x: Operand, axis: int) -> Any:
+    return apply(Positions(axis), x)

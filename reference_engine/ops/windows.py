@@ -1,16 +1,19 @@
 """Sliding windows over channels-last values (batch, *space, channels), in any number of axes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from reference_engine.activations import LINEAR, Activation
 from reference_engine.errors import ConfigError, ShapeError, TooLargeError
-from reference_engine.layout import packed_copy, per_channel
-from reference_engine.ops.base import Op
-from reference_engine.shapes import Array, Dim, Shape, TensorType, check_size, fixed, product, same
+from reference_engine.functions.activations import LINEAR, Activation
+from reference_engine.functions.derivatives import Differentiable, numbered, scatter
+from reference_engine.ir.op import Grads, Op, stored
+from reference_engine.ir.shapes import Dim, Shape, TensorType, check_size, fixed, product, same
+from reference_engine.ir.tensor import Operand, Outputs, Tensor, apply, replace_node
+from reference_engine.ops.memory import Memory
+from reference_engine.utils.arrays import Array, packed_copy, per_channel
 
 Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
 Padding = Literal["same"] | Pads  # `same` is TensorFlow's: ceil(size / stride) positions
@@ -87,6 +90,10 @@ class Window(NamedTuple):
             writeable=False,
         )
 
+    def scatter(self, patches: Array, x: Array) -> Array:
+        """The gradient of `x`, from that of `view(x)`."""
+        return scatter(patches, self.view(numbered(x)), x.shape)
+
     def along(self, axis: int) -> "Window":
         """The window's extent in one axis alone."""
 
@@ -95,6 +102,15 @@ class Window(NamedTuple):
 
         padding = self.padding if self.padding == "same" else only(self.padding, (0, 0))
         return Window(only(self.size, 1), only(self.strides, 1), only(self.dilation, 1), padding)
+
+
+def pad_space(x: Operand, pads: Pads, value: float = 0) -> Operand:
+    """Pad the axes between the batch and the channels."""
+    return np.pad(x, ((0, 0), *pads, (0, 0)), constant_values=value)
+
+
+def unpadded(pads: Pads) -> Pads:
+    return ((0, 0),) * len(pads)
 
 
 def convolve(x: Array, kernel: Array, window: Window) -> Array:
@@ -147,7 +163,34 @@ class Sliding(Op):
     def mixes(self, x: TensorType) -> Shape:
         return x.shape[1:]
 
+    def stream(self, memory: Memory, x: Tensor) -> Outputs | None:
+        """Keeps the steps that later windows still need."""
+        axis = memory.axis - 1
+        if not 0 <= axis < len(self.size) or (self.padding == "same" and self.size[axis] > 1):
+            return None
+        pads = list(self.window.pads(x.dims[1:-1]))
+        (lead, tail), pads[axis] = pads[axis], (0, 0)
+        if tail or (lead and isinstance(self, Pool)):
+            return None
+        op, span, stride = (
+            self.variant(padding=tuple(pads)),
+            self.window.spans[axis],
+            self.strides[axis],
+        )
 
+        def slide(steps: Tensor) -> Tensor:
+            if not memory.must_lengthen:
+                return replace_node(op, steps)[0]
+            added = math.ceil(span / stride)
+            (y,) = replace_node(op, memory.lengthen(steps, added * stride))
+            return memory.steps(y, None, -added)
+
+        if stride == 1 and lead == span - 1:  # a causal convolution: one step out for each step in
+            return slide(memory.hold(x, lead))
+        return memory.resume(x, slide, max(span - 1, lead), lead, stride)
+
+
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Conv(Sliding):
     """Correlation, as in TensorFlow. A depthwise convolution has as many groups as channels."""
@@ -178,7 +221,18 @@ class Conv(Sliding):
         y = per_channel(np.add, y, self.weights["bias"], out=y)
         return (self.activation.function(y),)
 
+    @property
+    def differentiable(self) -> bool:
+        return self.groups == 1
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        act, kernel = Differentiable(self.activation), self.weights["kernel"]
+        before = convolve(x, kernel, self.window) + self.weights["bias"] if act.needs_input else y
+        delta = act.pull(before, y, grad).reshape(-1, self.filters)
+        return [self.window.scatter(delta @ kernel.reshape(-1, self.filters).T, x)]
+
+
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Pool(Sliding):
     """The maximum or the mean of each window. Padding never counts."""
@@ -201,7 +255,29 @@ class Pool(Sliding):
                 combine(x, view[..., place, :], out=x)
         return x
 
+    def decompose(self, x: Tensor) -> Outputs | None:
+        """Explicit padding becomes a step of its own."""
+        if self.padding == "same" or not np.any(self.padding):
+            return None
+        plain = replace(self, padding=unpadded(self.padding))
+        if self.function == "max":
+            return replace_node(plain, pad_space(x, self.padding, -math.inf))
+        shares = apply(plain, pad_space(np.ones_like(x[..., :1]), self.padding))
+        return replace_node(plain, pad_space(x, self.padding))[0] / shares
 
+    def gradient(self, y: Array, grad: Array, x: Array) -> Grads:
+        shape = (*y.shape[:-1], -1, y.shape[-1])  # each window's places along one axis
+        if self.function == "max":
+            windows = self.window.view(x, -np.inf).reshape(shape)
+            shares = np.zeros_like(windows)
+            np.put_along_axis(shares, windows.argmax(-2, keepdims=True), 1, -2)
+        else:
+            shares = self.window.view(np.ones_like(x)).reshape(shape)
+            shares = shares / shares.sum(-2, keepdims=True)
+        return [self.window.scatter(shares * grad[..., None, :], x)]
+
+
+@stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ConvTranspose(Op):
     """Each position spreads a (*size, filters, channels) kernel over the output.
@@ -254,3 +330,12 @@ class ConvTranspose(Op):
             y[:, *map(slice, start, start + reach, self.strides)] += spread
         y = y[:, *map(slice, trimmed[:, 0], full - trimmed[:, 1])] + self.weights["bias"]
         return (self.activation.function(y),)
+
+    def decompose(self, x: Tensor) -> Outputs | None:
+        """Without a negative `crop`: zeros around the input give the positions that it adds."""
+        if np.min(self.crop) >= 0:
+            return None
+        strides = np.array(self.strides)[:, None]
+        added = -(np.minimum(self.crop, 0) // strides)
+        crop = tuple(map(tuple, (self.crop + added * strides).tolist()))
+        return replace_node(replace(self, crop=crop), pad_space(x, added.tolist()))

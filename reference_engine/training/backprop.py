@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from reference_engine.backends import Backend, Kernel, compiled_kernels, compiled_tapes
 from reference_engine.errors import InputError, TrainingError
-from reference_engine.graph import Graph, Node, operands
-from reference_engine.ops import GRU, LSTM, Dense, Embedding, Op, Recurrent, SimpleRNN
-from reference_engine.ops.base import Grads, Pullback
-from reference_engine.shapes import Array
-from reference_engine.training.rules import rule_for, unbroadcast
+from reference_engine.functions.derivatives import unbroadcast
+from reference_engine.ir.graph import Graph, Node, needed_nodes, operands
+from reference_engine.ir.op import Grads, Kernel, Pullback
+from reference_engine.ops import GRU, LSTM, Dense, Embedding, Op, Recurrent, SimpleRNN, TrainableOp
+from reference_engine.passes.decompose import decomposed
+from reference_engine.passes.state import Carried, for_calls
+from reference_engine.runtime.backends import Backend, compiled_kernels, compiled_tapes
+from reference_engine.utils.arrays import Array
 
 TRAINABLE = (SimpleRNN, LSTM, GRU, Dense, Embedding)
-Carried = dict[str, tuple[Array, ...]]  # the states of stateful layers, by op
 
 
 def is_trainable(op: Op) -> bool:
@@ -55,7 +56,7 @@ class Parameters:
 class Backprop:
     """Computes `targets` and `extras`, and carries gradients from the targets to the `trained` ops.
 
-    It refuses a graph in which an op on that way has no derivative.
+    It refuses a graph in which an op on that way has no gradient, even when decomposed.
     """
 
     def __init__(
@@ -67,13 +68,11 @@ class Backprop:
     ) -> None:
         self.parameters = Parameters({name: graph.ops[name] for name in trained}, graph.dtype)
         self.graph = graph.with_ops(self.parameters.ops)
-        needed = graph.upstream([*targets, *extras])
-        self.nodes = [node for node in self.graph.nodes if needed.intersection(node.outputs)]
-        self.active = self._between(trained, targets)
         self.tapes: dict[str, Callable[..., Any]] = {}
         self.kernels: dict[str, Kernel] = {}
-        if blocked := [node for node in self.nodes if self._blocks(node)]:
-            raise TrainingError(f"gradients cannot pass through {describe(blocked)}")
+        self.state = for_calls(_differentiable(self.graph, trained, targets))
+        self.nodes = needed_nodes(self.state.graph.nodes, [*targets, *extras])
+        self.active = _between(self.state.graph, trained, targets)
 
     def use(self, backend: Backend) -> None:
         """Take this backend's tapes, and its kernels for the ops whose weights stay."""
@@ -81,53 +80,31 @@ class Backprop:
         self.kernels = {n: run for n, run in kernels.items() if n not in self.parameters.ops}
         self.tapes = compiled_tapes(self.graph, backend)
 
-    def _between(self, trained: Collection[str], targets: Sequence[str]) -> set[str | None]:
-        """The real values that both depend on a trained op and affect a target."""
-        changing: set[str | None] = set()
-        for node in self.nodes:
-            if node.name in trained or changing.intersection(node.inputs):
-                changing.update(n for n in node.outputs if self.graph.types[n].kind == "float")
-        active = changing.intersection(targets)
-        for node in reversed(self.nodes):
-            if active.intersection(node.outputs):
-                active.update(changing.intersection(node.inputs))
-        return active
-
-    def _blocks(self, node: Node) -> bool:
-        passes = is_trainable(node.op) or rule_for(node.op) is not None
-        return not passes and not self.active.isdisjoint(node.outputs)
-
     def forward(
         self, inputs: Sequence[Array], carried: Carried | None = None
     ) -> tuple[dict[str, Array], list[tuple[Node, Pullback]]]:
         """Every value by name, and the tape. Stateful layers continue `carried`, and update it."""
-        values = {spec.name: x for spec, x in zip(self.graph.inputs, inputs, strict=True)}
-        tape = []
+        values, tape = self.state.feed(inputs, carried or {}), []
         for node in self.nodes:
-            results, pullback = self.run_node(node, values, carried)
+            results, pullback = self.run_node(node, values)
             values.update(zip(node.outputs, results, strict=True))
             if pullback is not None:
                 tape.append((node, pullback))
+        if carried is not None:
+            carried.update(self.state.after(values))
         return values, tape
 
     def run_node(
-        self, node: Node, values: Mapping[str, Array], carried: Carried | None = None
+        self, node: Node, values: Mapping[str, Array]
     ) -> tuple[tuple[Array, ...], Pullback | None]:
         """The node's outputs and, if gradients pass through it, the way back."""
-        op, arguments = node.op, operands(node, values)
-        states = carried if isinstance(op, Recurrent) and op.stateful else None
-        if states and node.name in states and len(arguments) < 3:
-            arguments = [*[*arguments, None][:2], *states[node.name]]
+        arguments = operands(node, values)
         try:
             if self.active.isdisjoint(node.outputs):
-                results, pullback = self.kernels.get(node.name, op.run)(*arguments), None
-            else:
-                results, pullback = _record(op, self.tapes.get(node.name), *arguments)
+                return self.kernels.get(node.name, node.op.run)(*arguments), None
+            return _record(node.op, self.tapes.get(node.name), *arguments)
         except InputError as error:
             raise InputError(f"layer {node.layer!r}: {error}") from None
-        if states is not None:
-            states[node.name] = tuple(state.copy() for state in results[1:])
-        return results, pullback
 
     def backward(
         self, tape: list[tuple[Node, Pullback]], seeds: Sequence[tuple[str, Array]]
@@ -152,20 +129,48 @@ class Backprop:
                     total += to_weights[role]
 
 
+def _between(graph: Graph, trained: Collection[str], targets: Sequence[str]) -> set[str | None]:
+    """The real values that both depend on a trained op and affect a target."""
+    changing: set[str | None] = set()
+    for node in graph.nodes:
+        if node.name in trained or changing.intersection(node.inputs):
+            changing.update(n for n in node.outputs if graph.types[n].kind == "float")
+    active = changing.intersection(targets)
+    for node in reversed(graph.nodes):
+        if active.intersection(node.outputs):
+            active.update(changing.intersection(node.inputs))
+    return active
+
+
+def _differentiable(graph: Graph, trained: Collection[str], targets: Sequence[str]) -> Graph:
+    """The graph in which the ops on the gradients' way that have no rule are decomposed."""
+
+    def blocked(graph: Graph) -> list[Node]:
+        active = _between(graph, trained, targets)
+        return [n for n in graph.nodes if not n.op.differentiable and active & {*n.outputs}]
+
+    if not (nodes := blocked(graph)):
+        return graph
+    layers = {node.layer for node in nodes}
+    graph = decomposed(graph, lambda node: node.op.differentiable or node.layer not in layers)
+    if stuck := {node.layer for node in blocked(graph)}:
+        names = describe([node for node in nodes if node.layer in stuck])
+        raise TrainingError(f"gradients cannot pass through {names}")
+    return graph
+
+
 def _record(op: Op, tapes: Any, *inputs: Array) -> tuple[tuple[Array, ...], Pullback]:
     if isinstance(op, Recurrent):
         return op.record(*inputs, tapes=tapes)
-    if isinstance(op, TRAINABLE):
+    if isinstance(op, TrainableOp):
         return op.record(*inputs)
-    results, rule = op.run(*inputs), rule_for(op)
-    assert rule is not None
+    (y,) = op.run(*inputs)
 
-    def pullback(grads: Grads, to_input: bool) -> tuple[Grads, dict[str, Array]]:
-        y, grad = (results, grads) if len(results) > 1 else (results[0], grads[0])
-        pairs = zip(rule(op, y, grad, *inputs), inputs, strict=False)
+    def pullback(grads: Any, to_input: bool) -> tuple[Grads, dict[str, Array]]:
+        pairs = zip(op.gradient(y, grads[0], *inputs), inputs, strict=False)
         return [dx if dx is None else unbroadcast(dx, x.shape) for dx, x in pairs], {}
 
-    return results, pullback
+    return (y,), pullback
 
 
 def describe(nodes: Sequence[Node]) -> str:

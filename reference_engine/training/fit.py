@@ -7,13 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from reference_engine.backends import Backend
 from reference_engine.errors import DivergenceError, InputError
 from reference_engine.ops import Recurrent
-from reference_engine.shapes import Array
-from reference_engine.training.backprop import Backprop, Carried
+from reference_engine.passes.state import Carried
+from reference_engine.runtime.backends import Backend
+from reference_engine.training.backprop import Backprop
 from reference_engine.training.objective import Data, Objective
 from reference_engine.training.optimizers import Optimizer
+from reference_engine.utils.arrays import Array
 
 # Multiplications in one step of a layer, from which Numba repays loading.
 _COMPILED_PRODUCT = 1 << 17

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from reference_engine import ops
-from reference_engine.activations import LINEAR
 from reference_engine.errors import TrainingError
-from reference_engine.graph import Graph, Node
+from reference_engine.functions.activations import LINEAR
+from reference_engine.ir.graph import Graph, Node
 from reference_engine.training.losses import Loss
 
 # The activations that give probabilities, and the one that a suitable loss has built in.

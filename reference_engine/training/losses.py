@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from reference_engine.activations import log_softmax, sigmoid, softplus
 from reference_engine.errors import InputError
-from reference_engine.shapes import Array
+from reference_engine.functions.activations import log_softmax, sigmoid, softplus
+from reference_engine.utils.arrays import Array
 
 
 class Loss:

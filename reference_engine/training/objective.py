@@ -7,13 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reference_engine.errors import InputError, ShapeError, TrainingError
-from reference_engine.feeds import cast_inputs, gather_inputs
-from reference_engine.graph import Graph
+from reference_engine.ir.graph import Graph, needed_nodes
+from reference_engine.ir.shapes import BATCH
 from reference_engine.ops import Recurrent
-from reference_engine.shapes import BATCH, Array
-from reference_engine.training.backprop import Backprop, Carried, describe, is_trainable
+from reference_engine.passes.prune import without_dropout
+from reference_engine.passes.state import Carried
+from reference_engine.runtime.inputs import cast_inputs, gather_inputs
+from reference_engine.training.backprop import Backprop, describe, is_trainable
 from reference_engine.training.logits import loss_input
 from reference_engine.training.losses import Loss
+from reference_engine.utils.arrays import Array
 
 _PIECE_ELEMENTS = 1 << 20  # in the largest value of the rows that are on the tape at one time
 _PIECE_ROWS = 64  # but never fewer rows than this, below which products are slow
@@ -60,14 +63,6 @@ class Head(NamedTuple):
         return loss, grad * slope
 
 
-def output_masks(graph: Graph) -> list[str | None]:
-    """For each output, the value that is true at its real steps, if it has one."""
-    masks = graph.metadata.get("output_masks") or [None] * len(graph.outputs)
-    if len(masks) != len(graph.outputs) or not all(m is None or m in graph.types for m in masks):
-        raise TrainingError(f"the model's record of its outputs' masks is damaged: {masks}")
-    return list(masks)
-
-
 def trained_ops(
     graph: Graph, frozen: Collection[str] | None, unfrozen: Collection[str] | None
 ) -> list[str]:
@@ -85,7 +80,7 @@ def trained_ops(
             raise TrainingError(f"cannot {verb} {sorted(unknown)}: the layers are {layers}")
         return within(names)
 
-    saved_frozen = within(graph.metadata.get("frozen_layers", ())) - chosen(unfrozen, "unfreeze")
+    saved_frozen = set(filter(graph.is_frozen, layers)) - chosen(unfrozen, "unfreeze")
     named_frozen = chosen(frozen, "freeze")
     fixed = saved_frozen | named_frozen
     weighted = [node for node in graph.nodes if node.op.param_count and node.layer not in fixed]
@@ -108,7 +103,8 @@ class Objective:
 
     def __init__(self, graph: Graph, losses: Sequence[Loss], trained: Collection[str]) -> None:
         self.heads: list[Head] = []
-        for output, mask, loss in zip(graph.outputs, output_masks(graph), losses, strict=True):
+        graph = without_dropout(graph)
+        for output, mask, loss in zip(graph.outputs, graph.output_masks, losses, strict=True):
             if graph.types[output].kind != "float":
                 raise TrainingError(f"the output {output!r} is not a real number, so has no loss")
             graph, value, probabilities = loss_input(graph, output, loss)
@@ -116,8 +112,7 @@ class Objective:
         masks = [head.mask for head in self.heads]
         self.backprop = Backprop(graph, trained, [head.value for head in self.heads], masks)
         self.graph, self.parameters = self.backprop.graph, self.backprop.parameters
-        upstream = graph.upstream(masks)
-        self._mask_nodes = [n for n in self.graph.nodes if upstream.intersection(n.outputs)]
+        self._mask_nodes = needed_nodes(self.backprop.nodes, masks)
         self.stateful = graph.stateful
 
     def accept(self, x: Any, y: Any) -> Data:
@@ -175,8 +170,7 @@ class Objective:
         return np.sum(losses, axis=0), totals
 
     def _count(self, data: Data) -> list[int]:
-        inputs = cast_inputs(self.graph, data.inputs)
-        values = {spec.name: x for spec, x in zip(self.graph.inputs, inputs, strict=True)}
+        values = self.backprop.state.feed(cast_inputs(self.graph, data.inputs), {})
         for node in self._mask_nodes:
             values.update(zip(node.outputs, self.backprop.run_node(node, values)[0], strict=True))
         return [data.rows if h.mask is None else int(values[h.mask].sum()) for h in self.heads]

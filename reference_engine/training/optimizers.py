@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from reference_engine.errors import ConfigError
-from reference_engine.shapes import Array
+from reference_engine.utils.arrays import Array
 
 _BLOCK = 1 << 15  # elements updated together, so that an update's passes stay in the cache
 

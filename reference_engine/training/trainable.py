@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from reference_engine.backends import Backend
 from reference_engine.errors import ConfigError, TrainingError
-from reference_engine.graph import Graph
-from reference_engine.shapes import Array
+from reference_engine.ir.graph import Graph
+from reference_engine.runtime.backends import Backend
 from reference_engine.training.losses import Loss
 from reference_engine.training.optimizers import Optimizer
+from reference_engine.utils.arrays import Array
 
 if TYPE_CHECKING:
     from reference_engine.training.objective import Objective

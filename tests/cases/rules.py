@@ -1,4 +1,4 @@
-"""Rows that show the rules of `kerasbridge/dialects/rules.py`, each in as few layers as it can.
+"""Rows that show the rules of `reader/dialects/rules.py`, each in as few layers as it can.
 
 They are not in the case table, since some releases' results are refused. They are recorded with
 the releases on either side of every change, through `predict`.

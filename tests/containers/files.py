@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 import pytest
 
-from kerasbridge import containers
 from kerasbridge.errors import ConversionError
+from kerasbridge.reader import containers
 
 CONFIG = {"class_name": "Sequential", "config": {"name": "m", "layers": []}}
 KERNEL = np.arange(6, dtype="float32").reshape(2, 3)

@@ -11,8 +11,8 @@ from collections import Counter
 
 import pytest
 
-from kerasbridge.containers import checkpoint
 from kerasbridge.errors import ConversionError
+from kerasbridge.reader.containers import checkpoint
 from tests.containers import files
 from tests.corpus import FIXTURES
 

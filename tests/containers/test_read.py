@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from kerasbridge import containers
+from kerasbridge.reader import containers
 from tests.containers import files
 from tests.containers.files import BIAS, CONFIG, KERNEL, read, refusal, values
 from tests.corpus import FIXTURES

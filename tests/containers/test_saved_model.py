@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kerasbridge.containers.crc32c import crc32c
+from kerasbridge.reader.containers.crc32c import crc32c
 from tests.containers import files
 from tests.containers.files import read, refusal, values
 

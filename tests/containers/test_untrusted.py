@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from kerasbridge import limits
-from kerasbridge.containers import hdf5_worker
+from kerasbridge.reader.containers import hdf5_worker
 from tests.containers import files
 from tests.containers.files import KERNEL, read, refusal
 

@@ -1,6 +1,6 @@
 from reference_engine import Model
-from reference_engine.graph import Graph, Input
-from reference_engine.shapes import BATCH, STEPS
+from reference_engine.ir.graph import Graph, Input
+from reference_engine.ir.shapes import BATCH, STEPS
 
 
 def echo(*specs):

@@ -4,9 +4,9 @@ import pytest
 from kerasbridge.data import predict_files
 from kerasbridge.errors import ConversionError
 from reference_engine import LSTM, Model
-from reference_engine.graph import Graph, Input, Node
+from reference_engine.ir.graph import Graph, Input, Node
+from reference_engine.ir.shapes import BATCH, STEPS
 from reference_engine.ops import Cumsum
-from reference_engine.shapes import BATCH, STEPS
 from tests.data.models import echo, flat, sequence
 
 X = np.random.default_rng(0).normal(size=(2502, 2, 1)).astype("float32")

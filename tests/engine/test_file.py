@@ -9,7 +9,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from reference_engine import GRU, LSTM, Dense, FileError, load
-from reference_engine.file import METADATA_KEY
+from reference_engine.storage.file import METADATA_KEY
 from tests.engine.models import model_of, noise
 
 X = noise(2, 4, 2)
@@ -76,7 +76,7 @@ def test_edited_tensors_load(path):
         (lambda d, t: d["inputs"][0].update(declared=[None]), "saved as"),
         (lambda d, t: d["inputs"][0].update(declared=[-1, 4, 2]), "saved as"),
         (lambda d, t: d["metadata"].update(input_dtypes=3), "type"),
-        (lambda d, t: d["metadata"].update(dropout={"lstm": {"rate": []}}), "type"),
+        (lambda d, t: d["layers"][0].update(config={"dropout": []}), "type"),
         (lambda d, t: d["metadata"].update(output_keys=["a", "b"]), "output_keys"),
     ],
 )

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 import kerasbridge
-from kerasbridge.exporters.rewrites import pruned, traced
 from reference_engine import Model
-from reference_engine.graph import Input
-from reference_engine.shapes import BATCH, STEPS, Free
+from reference_engine.ir.graph import Input
+from reference_engine.ir.shapes import BATCH, STEPS, Free
+from reference_engine.ir.subgraphs import traced
+from reference_engine.passes.prune import pruned
 from tests.cases import assert_matches, flat
 
 onnx = pytest.importorskip("onnx")

@@ -7,7 +7,6 @@ import pytest
 
 import reference_engine as engine
 from reference_engine import Activation, ops
-from reference_engine.chain import Composite
 from tests.corpus import SHARED
 
 SAMPLES = SHARED / "rustyml-samples"
@@ -15,11 +14,6 @@ ALL = sorted(path.stem for path in SAMPLES.glob("*.json"))
 exportable = pytest.mark.parametrize("name", [n for n in ALL if n != "other_weight_kinds"])
 
 _RENAMED = {"HardSigmoid": "hard_sigmoid", "LeakyReLU": "leaky_relu"}
-
-
-class Dropout(Composite):
-    def extend(self, chain):
-        pass
 
 
 def sample(name):
@@ -70,7 +64,7 @@ def _engine_layer(layer, filled):
             return ops.PReLU(arrays[0].shape, **holding("alpha"))
         case "RepeatVector":
             return engine.RepeatVector(config["n"])
-    return {"Dropout": Dropout(), "Softmax": ops.Activate(Activation("softmax"))}[kind]
+    return {"Dropout": ops.Dropout(0.5), "Softmax": ops.Activate(Activation("softmax"))}[kind]
 
 
 def in_engine(facts, filled=True):

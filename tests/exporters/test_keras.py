@@ -11,8 +11,8 @@ import pytest
 
 import kerasbridge
 import reference_engine as engine
-from kerasbridge.tracing import apply
-from reference_engine.shapes import BATCH
+from reference_engine.ir.shapes import BATCH
+from reference_engine.tracing import apply
 from tests.cases import assert_matches
 from tests.corpus import FIXTURES
 from tests.exporters.keras_runs import MARKS, Exported, keras

@@ -7,10 +7,13 @@ import pytest
 
 import kerasbridge
 from kerasbridge import ConversionError
-from kerasbridge.tracing import apply, apply_all, lift
-from reference_engine import activations, ops
-from reference_engine.activations import Activation
-from reference_engine.shapes import BATCH, STEPS, free
+from reference_engine import ops
+from reference_engine.functions import activations
+from reference_engine.functions.activations import Activation
+from reference_engine.ir.shapes import BATCH, STEPS, free
+from reference_engine.tracing import apply, apply_all, lift
+from tests.cases import assert_matches
+from tests.engine.models import leaky_cell
 from tests.exporters.keras_runs import MARKS, Exported
 from tests.exporters.onnx_runs import model_of, randomised
 from tests.exporters.test_onnx_ops import IMAGE, X, drawn, weighted, windows
@@ -28,6 +31,7 @@ def undilated_max_pools(x):
 
 ROWS = SHARED_ROWS | {"max_pools": (undilated_max_pools, [IMAGE])}
 del ROWS["nan_passes_through"]  # what TensorFlow's softmax makes of NaN depends on the processor
+del ROWS["scan_of_any_length"]  # Keras can only unroll it
 
 
 def check(model, folder, sizes=((3, 2), (2, 7)), **options):
@@ -180,3 +184,12 @@ def test_what_keras_cannot_express_is_refused(function, reason, tmp_path):
     with pytest.raises(ConversionError, match=f"Cannot export to Keras 3:\n  layer .*{reason}"):
         kerasbridge.convert(model_of(function, X), tmp_path / "refused.keras")
     assert not list(tmp_path.iterdir())
+
+
+def test_scan_needs_a_length(tmp_path):
+    model = model_of(lambda x: apply(leaky_cell(), x), X)
+    with pytest.raises(ConversionError, match=r"unrolled.*--input-shape"):
+        Exported(model, tmp_path)
+    kerasbridge.convert(model, tmp_path / "m.keras", input_shapes=[(5, 4)])
+    (x,) = drawn(model, 2, 5)
+    assert_matches([kerasbridge.load(tmp_path / "m.keras").predict(x)], [model.predict(x)])

@@ -10,10 +10,10 @@ import pytest
 
 import kerasbridge
 from kerasbridge import ConversionError
-from kerasbridge.tracing import apply
 from reference_engine import LSTM, Dense, Model, Sequential
-from reference_engine.graph import Graph, Input, LayerCall, Node
-from reference_engine.shapes import BATCH, STEPS
+from reference_engine.ir.graph import Graph, Input, LayerCall, Node
+from reference_engine.ir.shapes import BATCH, STEPS
+from reference_engine.tracing import apply
 from tests.cases import assert_matches, flat
 from tests.corpus import FIXTURES, corpus, needs_shared
 from tests.exporters.onnx_runs import Exported, model_of, onnx, predicted, randomised, resized

@@ -7,13 +7,15 @@ import numpy as np
 import pytest
 
 from kerasbridge import ConversionError
-from kerasbridge.tracing import apply, apply_all
-from reference_engine import activations, ops
-from reference_engine.activations import Activation
+from reference_engine import ops
+from reference_engine.functions import activations
+from reference_engine.functions.activations import Activation
+from reference_engine.ir.shapes import ANY, BATCH, STEPS
 from reference_engine.ops import elementwise
 from reference_engine.ops.windows import Window
-from reference_engine.shapes import ANY, BATCH, STEPS
+from reference_engine.tracing import apply, apply_all
 from tests.cases import assert_matches
+from tests.engine.models import leaky_cell
 from tests.exporters.onnx_runs import Exported, model_of, predicted
 
 X, IMAGE = (BATCH, STEPS, 4), (BATCH, STEPS, 7, 4)
@@ -240,6 +242,35 @@ def convolutional_lstm(x, mask):
         apply_all(make(**{option: True}), x, given)
         for option, given in product(["reverse", "return_sequences"], [None, mask])
     ]
+
+
+@row(INTS)
+def lookup(ids):
+    tables = [[2], [1, -1, 1], [7, 0, -3, 2**40, 4, -2, 3]]
+    return [apply(ops.Lookup(len(keys), weights={"keys": keys}), ids) for keys in tables]
+
+
+@row(X)
+def dropout(x):
+    styles = ("plain", "spatial", "alpha", "gaussian")
+    return [apply(ops.Dropout(0.25, style), y) + 1 for style in styles for y in (x, x[:, 0])]
+
+
+def scans(x, mask, start):
+    for mode, flag in product(("previous", "state", "zero"), (False, True)):
+        op = leaky_cell(masked_output=mode, reverse=flag, return_sequences=mode != "state" or flag)
+        yield apply_all(op, x, mask, start, start[:, :1])
+    yield apply_all(leaky_cell(return_sequences=True), x), apply_all(leaky_cell(), x, mask)
+
+
+@row((BATCH, 3, 4), ((BATCH, 3), "bool"), (BATCH, 3))
+def scan(*inputs):
+    return list(scans(*inputs))
+
+
+@row(X, ((BATCH, STEPS), "bool"), (BATCH, 3))
+def scan_of_any_length(*inputs):
+    return list(scans(*inputs))
 
 
 NEED_FLOAT32 = """transcendental_math gelu convolutions transposed_convolutions mean_pools

@@ -7,10 +7,10 @@ from itertools import product
 import numpy as np
 import pytest
 
-from kerasbridge.tracing import apply_all
 from reference_engine import GRU, LSTM, SimpleRNN
-from reference_engine.activations import Activation
-from reference_engine.shapes import BATCH, STEPS
+from reference_engine.functions.activations import Activation
+from reference_engine.ir.shapes import BATCH, STEPS
+from reference_engine.tracing import apply_all
 from tests.cases import assert_matches
 from tests.exporters.onnx_runs import Exported, model_of, predicted, randomised
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from kerasbridge import ConversionError
-from kerasbridge.tracing import apply, apply_all
 from reference_engine import GRU, LSTM, ops
-from reference_engine.shapes import BATCH, STEPS
+from reference_engine.ir.shapes import BATCH, STEPS
+from reference_engine.tracing import apply, apply_all
 from tests.cases import assert_matches, flat
 from tests.exporters.onnx_runs import Exported, assert_streams, model_of, randomised
 
@@ -86,11 +86,11 @@ def test_state_follows_the_own_inputs_and_outputs():
     exported = Exported(model_of(lambda x: lstm(x)[0], SPECS[0]), expose_state=True)
     assert [(p.name, p.shape) for p in exported.inputs + exported.outputs] == [
         ("x0", ["batch", "steps", 3]),
-        ("/lstm/h", ["batch", 3]),
-        ("/lstm/c", ["batch", 3]),
+        ("lstm/h", ["batch", 3]),
+        ("lstm/c", ["batch", 3]),
         ("output", ["batch", "steps", 3]),
-        ("/lstm/h_next", ["batch", 3]),
-        ("/lstm/c_next", ["batch", 3]),
+        ("lstm/h_next", ["batch", 3]),
+        ("lstm/c_next", ["batch", 3]),
     ]
 
 

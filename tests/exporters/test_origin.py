@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import kerasbridge
-from kerasbridge.exporters.origin import APPROXIMATE, is_frozen
+from kerasbridge.targets.origin import APPROXIMATE
 from reference_engine import Dense, Model, Sequential
 
 
@@ -15,7 +15,7 @@ def with_metadata(model, **facts):
 
 def test_a_nested_model_freezes_its_own_layers_only():
     graph = with_metadata(Sequential([Dense(2, 2)]), frozen_layers=["base"]).graph
-    frozen = [is_frozen(graph, name) for name in ("base", "base/dense", "base_1", "top/base")]
+    frozen = [graph.is_frozen(name) for name in ("base", "base/dense", "base_1", "top/base")]
     assert frozen == [True, True, False, False]
 
 

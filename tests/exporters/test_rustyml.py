@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import kerasbridge
-from kerasbridge import ConversionError, postcard
+from kerasbridge import ConversionError
+from kerasbridge.reader.containers import postcard
 from reference_engine import (
     GRU,
     LSTM,

@@ -24,7 +24,7 @@ from reference_engine import (
     ops,
 )
 from tests.corpus import needs_shared
-from tests.exporters.rustyml_samples import Dropout, exportable, in_engine, sample
+from tests.exporters.rustyml_samples import exportable, in_engine, sample
 from tests.exporters.test_rustyml import activate, conv
 
 pytestmark = pytest.mark.skipif(not shutil.which("rustc"), reason="rustc is absent")
@@ -128,7 +128,7 @@ MODELS = {
     "floats": lambda: Sequential(
         [
             *(conv(2, 3, padding="same"), ops.Reshape((None, 3, 6), (0,)), activate("tanh")),
-            *(Flatten(), Dropout(), RepeatVector(2), GRU(18, 4)),
+            *(Flatten(), ops.Dropout(0.5), RepeatVector(2), GRU(18, 4)),
             Dense(4, 70, Activation("leaky_relu", 1e-7)),
         ],
         input_shape=(6, 2),

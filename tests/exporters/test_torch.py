@@ -9,9 +9,7 @@ import numpy as np
 import pytest
 
 import kerasbridge
-from kerasbridge.exporters.rewrites import traced
-from kerasbridge.exporters.torch.program import EMITTERS
-from kerasbridge.tracing import apply, apply_all
+from kerasbridge.targets.torch.program import EMITTERS
 from reference_engine import (
     GRU,
     LSTM,
@@ -23,14 +21,18 @@ from reference_engine import (
     Model,
     Sequential,
     SimpleRNN,
-    activations,
     ops,
 )
-from reference_engine.graph import Input
+from reference_engine.functions import activations
+from reference_engine.ir.graph import Input
+from reference_engine.ir.shapes import BATCH, STEPS, free
+from reference_engine.ir.subgraphs import traced
 from reference_engine.ops import elementwise
-from reference_engine.shapes import BATCH, STEPS, free
+from reference_engine.tracing import apply, apply_all
 from tests.cases import assert_matches, flat, live
 from tests.corpus import FIXTURES
+from tests.exporters.onnx_runs import model_of
+from tests.exporters.test_onnx_ops import ROWS, drawn
 from tests.exporters.torch_runs import assert_like_engine, exported, run, torch
 
 nn = torch.nn
@@ -56,8 +58,16 @@ def check_traced(function, specs, inputs, tmp_path, dtype="float32"):
     return module
 
 
-def test_every_op_has_an_emitter():
-    assert set(EMITTERS) == set(ops.OPS.values())
+@pytest.mark.parametrize("name", ["lookup", "dropout", "scan", "scan_of_any_length"])
+def test_ops_that_no_recording_has(name, tmp_path):
+    function, specs = ROWS[name]
+    model = model_of(function, *specs)
+    assert_like_engine(exported(model, tmp_path), model, drawn(model, 3, 4))
+
+
+def test_every_op_has_an_emitter_or_a_decomposition():
+    lacking = set(ops.OPS.values()) - set(EMITTERS)
+    assert all(op.decompose is not ops.Op.decompose for op in lacking)
 
 
 def test_wide_window_is_refused_by_layer(tmp_path):
@@ -126,10 +136,10 @@ CELLS = {
     "relu": (SimpleRNN, {"activation": "relu", "use_bias": False}, "RNN"),
     "lstm": (LSTM, {}, "LSTM"),
     "gru": (GRU, {"reset_after": True}, "GRU"),
-    "softsign": (SimpleRNN, {"activation": "softsign"}, "KerasRNN"),
-    "hard_lstm": (LSTM, {"gate_activation": Activation("hard_sigmoid", 0.2)}, "KerasLSTM"),
-    "reset_before": (GRU, {}, "KerasGRU"),
-    "elu_gru": (GRU, {"reset_after": True, "activation": "elu"}, "KerasResetAfterGRU"),
+    "softsign": (SimpleRNN, {"activation": "softsign"}, "Module"),
+    "hard_lstm": (LSTM, {"gate_activation": Activation("hard_sigmoid", 0.2)}, "Module"),
+    "reset_before": (GRU, {}, "Module"),
+    "elu_gru": (GRU, {"reset_after": True, "activation": "elu"}, "Module"),
 }
 
 
@@ -198,7 +208,7 @@ def test_dropout_returns_for_training_and_keys_for_outputs(tmp_path):
     model = keras.Model(x, {'b"\n': y + layers.Dropout(0.75)(y), "a": layers.Dense(1)(y)})
     module, x = exported(kerasbridge.from_keras(model), tmp_path), normal(2, 5, 3)
     dropouts = [(type(it), it.p) for it in module.children() if hasattr(it, "p")]
-    assert dropouts == [(nn.Dropout, 0.25), (nn.Dropout1d, 0.5)]
+    assert dropouts == [(nn.Dropout, 0.25), (nn.Dropout1d, 0.5), (nn.Dropout, 0.75)]
     assert len(list(module.parameters())) == len(model.trainable_weights)
     with torch.no_grad():
         assert module(x).keys() == model(x).keys()

@@ -3,7 +3,7 @@
 import numpy as np
 from safetensors.numpy import load_file
 
-from kerasbridge.exporters.torch.weights_file import write_weights
+from kerasbridge.targets.torch.weights_file import write_weights
 
 
 def test_views_of_every_type_and_size_are_read_back(tmp_path):

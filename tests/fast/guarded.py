@@ -10,7 +10,15 @@ import sys
 import numpy as np
 
 from reference_engine import set_threads
-from reference_engine.fast import conv_lstm, feedforward, product, recurrent, rowwise, target, team
+from reference_engine.fast import (
+    conv_lstm,
+    feedforward,
+    product,
+    recurrent,
+    rowwise,
+    target,
+    thread_pool,
+)
 from tests.fast.layers import (
     assert_agree,
     random_conv_lstm,
@@ -47,8 +55,8 @@ def guarded_garbage(shape, dtype):
 def main(count):
     for module in (recurrent, feedforward, rowwise, conv_lstm):
         module.empty, module.ascontiguousarray = guarded_garbage, guarded_copy
-    product.aligned_zeros = team.zeros = guarded_zeros
-    team._STACK_FLOATS = 0
+    product.aligned_zeros = thread_pool.zeros = guarded_zeros
+    thread_pool._STACK_FLOATS = 0
     for index in range(count):
         set_threads(1 + index % 3)
         for draw in (random_recurrent, random_feedforward, random_rowwise, random_conv_lstm):

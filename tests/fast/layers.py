@@ -5,10 +5,10 @@ from functools import partial
 import numpy as np
 
 from reference_engine import GRU, LSTM, Dense, Model, SimpleRNN
-from reference_engine.backends import compiled_kernels
-from reference_engine.graph import Graph, Input, Node
+from reference_engine.ir.graph import Graph, Input, Node
+from reference_engine.ir.shapes import BATCH
 from reference_engine.ops import Activate, Attention, BatchNorm, Conv, ConvLSTM, Pool, Recurrent
-from reference_engine.shapes import BATCH
+from reference_engine.runtime.backends import compiled_kernels
 
 CELLS = {
     "SimpleRNN": SimpleRNN,

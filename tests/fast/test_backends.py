@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from reference_engine import LSTM, Adam, ConfigError, Dense, MeanSquaredError, Model, Sequential
-from reference_engine.backends import repays_startup
+from reference_engine.runtime.backends import repays_startup
 from tests.fast.layers import is_compiled, randomised
 
 X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(2, 4, 3)

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from reference_engine import Activation, Dense, Sequential
-from reference_engine.activations import FUNCTIONS
 from reference_engine.fast import kernel_for
 from reference_engine.fast.vector import ACTIVATIONS
+from reference_engine.functions.activations import FUNCTIONS
 from reference_engine.ops import Activate, Conv, Pool, Slice
 from tests.fast.layers import (
     assert_agree,

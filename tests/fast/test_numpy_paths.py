@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from reference_engine.activations import softmax, sparsemax
-from reference_engine.layout import packed_copy, per_channel
+from reference_engine.functions.activations import softmax, sparsemax
 from reference_engine.ops import Conv, Math, Reduce, Resize
+from reference_engine.utils.arrays import packed_copy, per_channel
 from tests.fast.layers import blank, randomised
 
 

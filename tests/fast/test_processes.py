@@ -44,7 +44,7 @@ _PREDICT = """
 import pathlib, sys
 import reference_engine as engine
 if "edit" in sys.argv:
-    cells = pathlib.Path("reference_engine/cells.py")
+    cells = pathlib.Path("reference_engine/functions/cells.py")
     cells.write_text(cells.read_text().replace("(1.0 - z) * act(n)", "(2.0 - z) * act(n)"))
 from numba.core import event
 layer = getattr(engine, sys.argv[1])(1, 2, random_state=0)

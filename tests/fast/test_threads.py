@@ -10,7 +10,7 @@ import pytest
 from numba.core.compiler_lock import global_compiler_lock
 
 from reference_engine import GRU, LSTM, ConfigError, Dense, Sequential, set_threads
-from reference_engine.plan import Plan
+from reference_engine.ir.plan import Plan
 from tests.fast.layers import randomised
 
 forks = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -15,12 +15,13 @@ import pytest
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
-from kerasbridge import ConversionError, containers
-from kerasbridge.dialects.binding import snake_case
+from kerasbridge import ConversionError
 from kerasbridge.inspection import describe, layer_table
-from kerasbridge.reading import understand
+from kerasbridge.reader import containers
+from kerasbridge.reader.dialects.binding import snake_case
+from kerasbridge.reader.reading import read_keras
 from reference_engine import FileError, InputError, Model, StreamError
-from reference_engine.file import METADATA_KEY, read_graph, write_graph
+from reference_engine.storage.file import METADATA_KEY, read_graph, write_graph
 from tests.golden.recordings import RECORDINGS
 
 WRITERS = ["keras-1.2.2-theano", "keras-2.2.4-tensorflow", "tf.keras-2.4", "keras-3.16.0"]
@@ -112,7 +113,7 @@ def exercise(graph):
 def architecture_trial(seeds, rng, path):
     raw = rng.choice(seeds)
     try:
-        graph = understand(replace(raw, config=mutated(raw.config, rng)), "model").graph
+        graph = read_keras(replace(raw, config=mutated(raw.config, rng)), "model").graph
     except ConversionError:
         return "refused"
     write_graph(graph, path)
@@ -121,7 +122,7 @@ def architecture_trial(seeds, rng, path):
 
 def fused_trial(seeds, rng, path):
     try:
-        write_graph(understand(rng.choice(seeds), "model").graph, path)
+        write_graph(read_keras(rng.choice(seeds), "model").graph, path)
     except ConversionError:
         return "no seed"  # a branch with some of a shared layer's calls
     with safe_open(path, "numpy") as file:

@@ -116,7 +116,7 @@ def test_huge_work_is_refused_before_it_starts(tmp_path):
 def test_tables_and_time_add_up_over_layers(tmp_path, monkeypatch):
     path = write_architecture(tmp_path / "nested", doubling(5))
     assert len(kerasbridge.load(path).graph.nodes) == 2**5
-    monkeypatch.setattr(limits, "LOWERING_SECONDS", -1)
+    monkeypatch.setattr(limits, "MAX_LOWERING_WORK", 2**5)
     with pytest.raises(ConversionError, match="to translate"):
         kerasbridge.load(path)
     monkeypatch.undo()

@@ -199,10 +199,9 @@ def test_reshape_hides_the_input_shape(path):
     x = RANDOM.normal(size=(2, 12))
     expected = kerasbridge.load(write_model(path, [12], *layers, version="2.2.4")).predict(x)
     config = {"class_name": "Sequential", "config": list(map(entry, layers))}
-    with pytest.raises(kerasbridge.ConversionError, match=r"input shape(?s:.*)batch_input_shape"):
+    with pytest.raises(kerasbridge.ConversionError, match=r"input shape(?s:.*)--input-shape"):
         kerasbridge.load(rewrite(path, config))
-    config["config"][0]["config"]["batch_input_shape"] = [None, 12]
-    assert_matches(kerasbridge.load(as_json(path, config, "2.2.4"), path).predict(x), [expected])
+    assert_matches(kerasbridge.load(path, input_shapes=[(12,)]).predict(x), [expected])
 
 
 def array(*values):

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import kerasbridge
-from kerasbridge.dialects.first_releases import ACTIVATIONS, CLASSES
-from kerasbridge.lowering import supported_layers
-from kerasbridge.lowering.registry import PARTS
-from reference_engine.activations import FUNCTIONS
+from kerasbridge.reader.dialects.first_releases import ACTIVATIONS, CLASSES
+from kerasbridge.reader.lowering import supported_layers
+from kerasbridge.reader.lowering.registry import PARTS
+from reference_engine.functions.activations import FUNCTIONS
 from tests.cases import assert_matches, live
 from tests.keras_files import architecture, dense, layer, recurrent, write_model
 

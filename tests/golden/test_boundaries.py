@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import pytest
 
-from kerasbridge import ConversionError, containers
-from kerasbridge.dialects.releases import NEWEST, identify, possible, stated_release
-from kerasbridge.dialects.rules import Rules, rules_of
-from kerasbridge.reading import understand
+from kerasbridge import ConversionError
+from kerasbridge.reader import containers
+from kerasbridge.reader.dialects.releases import NEWEST, identify, possible, stated_release
+from kerasbridge.reader.dialects.rules import Rules, rules_of
+from kerasbridge.reader.reading import read_keras
 from reference_engine import Model
 from tests.golden.recordings import AT_BOUNDARIES, RECORDINGS
 
@@ -97,7 +98,7 @@ def faults(recording, root):
     raw, version = contents(recording, root), version_of(recording)
     stated = version.name if len(identify(raw, None).releases) > 1 else None
     try:
-        model = Model(understand(raw, recording.model, keras_version=stated).graph, "numpy")
+        model = Model(read_keras(raw, recording.model, keras_version=stated).graph, "numpy")
     except ConversionError:
         if recording.refused:
             return None
@@ -122,7 +123,7 @@ def shows(recording, root):
 @pytest.mark.parametrize("move", MOVES, ids=lambda move: move.label)
 def test_moving_a_boundary_fails(move, root, monkeypatch):
     moved = replace(move.version.rules, **{move.rule: move.value})
-    monkeypatch.setattr("kerasbridge.lowering.model.rules_of", lambda *_: moved)
+    monkeypatch.setattr("kerasbridge.reader.lowering.model.rules_of", lambda *_: moved)
     recordings = [r for r in AT_BOUNDARIES if version_of(r) == move.version]
     assert any(shows(recording, root) for recording in recordings)
 

@@ -5,12 +5,14 @@ import tarfile
 import numpy as np
 import pytest
 
+import kerasbridge
 import reference_engine
-from reference_engine.file import FORMAT_VERSION
+from reference_engine.ir.shapes import dtype_of
 from reference_engine.ops import OPS
-from reference_engine.shapes import dtype_of
-from tests.cases import assert_matches
+from reference_engine.storage.file import FORMAT_VERSION
+from tests.cases import assert_matches, flat
 from tests.corpus import FIXTURES, numbered
+from tests.golden.recordings import RECORDINGS
 
 
 @pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
@@ -20,8 +22,37 @@ def test_stored_files_open(version, tmp_path):
     kinds = set()
     for path in tmp_path.glob("*.safetensors"):
         model, golden = reference_engine.load(path, "numpy"), np.load(path.with_suffix(".npz"))
-        assert_matches(model.predict(numbered(golden, "input")), numbered(golden, "output"))
-        for name, value in model.trace(numbered(golden, "input")).items():
-            assert value.dtype == dtype_of(model.graph.types[name].kind, model.graph.dtype), name
+        outputs = flat(model.predict(numbered(golden, "input")))
+        for ours, theirs in zip(outputs, numbered(golden, "output"), strict=True):
+            if theirs.dtype.kind == "U":
+                assert ours.tolist() == theirs.tolist()
+            else:
+                assert_matches([ours], [theirs])
+        values = model.trace(numbered(golden, "input"))
+        for name, (_, kind) in model.graph.types.items():
+            if kind != "string":
+                assert values[name].dtype == dtype_of(kind, model.graph.dtype), name
         kinds |= {op.kind for op in model.graph.ops.values()}
-    assert kinds == set(OPS) if version == FORMAT_VERSION else kinds
+    assert kinds == set(OPS) if version == FORMAT_VERSION else kinds > {"LSTM", "Dropout"}
+
+
+def test_version_1_keeps_its_dropout_and_its_trained_constants(tmp_path):
+    """As a new conversion of the same file has them, wherever version 1 could tell."""
+    with tarfile.open(FIXTURES / "fused-1.tar.xz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    recording = next(
+        r for r in RECORDINGS if (r.writer, r.model) == ("keras-3.16.0", "masks.keras")
+    )
+    new = kerasbridge.load(recording.unpack(tmp_path) / recording.model).graph
+    old = reference_engine.load(tmp_path / "masks.safetensors").graph
+
+    def trained(graph):
+        return {node.name for node in graph.nodes if getattr(node.op, "trainable", False)}
+
+    def dropout(graph):
+        return {node.layer: node.op.rate for node in graph.nodes if node.op.kind == "Dropout"}
+
+    assert trained(old) == trained(new) != set()
+    # The other dropout layers share their input with layers that version 1 does not tell apart.
+    assert dropout(old) == {"dropout_9": dropout(new)["dropout_9"]}
+    assert {call.name: call.config for call in old.layers}["dropout"] == {"rate": 0.5}

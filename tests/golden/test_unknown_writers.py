@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import kerasbridge
-from kerasbridge import ConversionError, containers
-from kerasbridge.raw import RawModel
-from kerasbridge.reading import understand
+from kerasbridge import ConversionError
+from kerasbridge.reader import containers
+from kerasbridge.reader.raw import RawModel
+from kerasbridge.reader.reading import read_keras
 from reference_engine import Model
 from tests.golden.recordings import AT_BOUNDARIES
 from tests.keras_files import architecture, dense, layer, recurrent, write_model
@@ -70,7 +71,7 @@ def resizing(interpolation):
 
 def notes(stored, version, backend=None, optimizer=None):
     config = architecture([4, 4, 1], [stored]) | {"compile_config": {"optimizer": optimizer}}
-    reading = understand(RawModel("JSON", config, None, version, backend), "model")
+    reading = read_keras(RawModel("JSON", config, None, version, backend), "model")
     return [note for call in reading.lowered.graph.layers for note in call.notes]
 
 
@@ -108,7 +109,7 @@ def test_torch_is_known_by_its_optimizer_or_from_the_option(root):
     raw = containers.read(folder / recording.model)
 
     def faults(stated=None):
-        return recording.faults(Model(understand(raw, "model", None, stated).graph), folder)
+        return recording.faults(Model(read_keras(raw, "model", None, stated).graph), folder)
 
     assert not faults()
     del raw.config["compile_config"]

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from kerasbridge import limits
-from kerasbridge.containers import hdf5_worker, read
 from kerasbridge.errors import ConversionError
+from kerasbridge.reader.containers import hdf5_worker, read
 from tests.containers.files import KERNEL, values, write_listed
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -1,6 +1,6 @@
 import pytest
 
-from kerasbridge.containers import isolation
+from kerasbridge.reader.containers import isolation
 
 
 @pytest.fixture

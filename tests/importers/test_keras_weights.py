@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 import kerasbridge
-from kerasbridge.importers import keras_weights
-from kerasbridge.importers.stored import places_of
-from kerasbridge.raw import StoredWeights
+from kerasbridge.reader.raw import StoredWeights
 from kerasbridge.sources import Source
+from kerasbridge.targets.stored import places_of
+from kerasbridge.weights import keras_weights
 from reference_engine import (
     GRU,
     LSTM,

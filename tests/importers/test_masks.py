@@ -1,4 +1,4 @@
-"""`load_weights` refuses where a Sequential's rules for masks are not the writer's."""
+"""After `load_weights`, a Sequential treats masks as the Keras that wrote the weights did."""
 
 import h5py
 import numpy as np
@@ -40,7 +40,8 @@ MODELS = {
     "stateful": lambda: [lstm("low", 3, stateful=True, **ALL)],
     "relu": lambda: [(layer("ReLU", "re_lu"), ops.Activate("relu")), lstm("top", 3)],
 }
-REFUSED = {
+# Where that release differs from a Sequential as it is built.
+DIFFERING = {
     "2.2.4": ["sequence", "stateful"],
     "2.3.1": ["sequence"],
     "2.4.0": ["relu"],
@@ -50,9 +51,9 @@ REFUSED = {
 
 
 @pytest.mark.parametrize("write", [write_model, write_weights])
-@pytest.mark.parametrize("version", REFUSED)
+@pytest.mark.parametrize("version", DIFFERING)
 @pytest.mark.parametrize("name", MODELS)
-def test_refused_exactly_where_the_numbers_would_differ(tmp_path, write, version, name):
+def test_the_numbers_are_those_of_the_whole_model(tmp_path, write, version, name):
     theirs, ours = zip(*MODELS[name](), strict=True)
     whole = write_model(tmp_path / "whole", (5, 3), MASKING, *theirs, version=version)
     path = write(tmp_path / "file", (5, 3), MASKING, *theirs, version=version)
@@ -60,20 +61,34 @@ def test_refused_exactly_where_the_numbers_would_differ(tmp_path, write, version
         Sequential([Masking(), *ours], backend="numpy"),
         kerasbridge.load(whole, backend="numpy"),
     )
-    if name in REFUSED[version]:
-        assert_refused(model, path, "(?s)masked steps.*--weights")
-    else:
-        kerasbridge.load_weights(model, path)
-        for _ in range(2):
-            assert_close(model.predict(X), [truth.predict(X)], 1e-5)
-    kerasbridge.load_weights(Sequential(ours), path)  # without a mask, nothing differs
+    kerasbridge.load_weights(model, path)
+    as_built = Sequential([Masking(), *ours], backend="numpy")
+    calls = [[it.predict(X) for it in (model, truth, as_built)] for _ in range(2)]
+    for y, expected, _ in calls:
+        assert_close(y, [expected], 1e-5)
+    assert any(np.abs(y - plain).max() > 1e-3 for y, _, plain in calls) == (
+        name in DIFFERING[version]
+    )
+
+
+def test_the_rules_stay_through_new_weights_and_layers(tmp_path):
+    theirs, ours = both_ways("bi", 3, **ALL)
+    model = Sequential([Masking(), ours], backend="numpy")
+    kerasbridge.load_weights(
+        model, write_weights(tmp_path / "w", (5, 3), MASKING, theirs, version="2.2.4")
+    )
+    y = model.add(ops.Activate("linear")).predict(X)
+    assert y[0, 3:, :2].all() and np.array_equal(y[0, 3, :2], y[0, 2, :2])
+    zeroing = Sequential([Masking(), ours], backend="numpy")
+    ours.set_weights(*(0 * array for array in ours.get_weights()))
+    assert not model.predict(X).any() and not zeroing.predict(X).any()
 
 
 def test_a_whole_model_shows_that_it_zeroes_masked_steps(tmp_path):
     stored = recurrent("LSTM", "lstm", 3, 2, zero_output_for_mask=True, **ALL)
     path = write_model(tmp_path / "whole", (5, 3), MASKING, stored)
-    assert_refused(Sequential([Masking(), LSTM(3, 2, **ALL)]), path, "masked steps")
-    kerasbridge.load_weights(Sequential([Masking(), LSTM(3, 2, masked_output="zero", **ALL)]), path)
+    kerasbridge.load_weights(model := Sequential([Masking(), LSTM(3, 2, **ALL)]), path)
+    assert model.predict(X).any(-1).tolist() == X.any(-1).tolist()
 
 
 def test_the_version_settles_weights_that_record_none(tmp_path):

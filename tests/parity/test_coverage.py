@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 
-from kerasbridge.lowering import supported_layers
+from kerasbridge.reader.lowering import supported_layers
 from tests.cases import cases, live
 from tests.cases.writer import class_names
 from tests.golden.recordings import RECORDINGS

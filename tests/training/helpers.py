@@ -3,8 +3,8 @@
 import numpy as np
 
 from reference_engine import GRU, LSTM, Model, SimpleRNN
-from reference_engine.graph import Graph, Input, Node
-from reference_engine.shapes import BATCH, kind_of
+from reference_engine.ir.graph import Graph, Input, Node
+from reference_engine.ir.shapes import BATCH, kind_of
 
 CELLS = {
     "simple": (SimpleRNN, {}),

@@ -6,8 +6,9 @@ import weakref
 import numpy as np
 import pytest
 
-from reference_engine import SGD, Masking, MeanSquaredError, Model, Sequential, threads
-from reference_engine.backends import compiled_tapes
+from reference_engine import SGD, Masking, MeanSquaredError, Model, Sequential
+from reference_engine.runtime.backends import compiled_tapes
+from reference_engine.utils import threads
 from tests.training.helpers import CELLS, MASK, cell, noise, wired
 
 pytest.importorskip("numba")

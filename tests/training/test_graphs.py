@@ -19,6 +19,7 @@ from reference_engine import (
     ops,
 )
 from reference_engine.ops import elementwise
+from reference_engine.tracing.sequences import MERGES
 from reference_engine.training import objective
 from tests.training.helpers import CELLS, MASK, assert_gradients, cell, noise, randomised, wired
 
@@ -46,7 +47,7 @@ def assert_squared_error(model, x, masks=(...,), **options):
     assert_gradients(model.compile(SGD(), MeanSquaredError()), x, targets, loss, **options)
 
 
-@pytest.mark.parametrize("merge", Bidirectional.MERGES)
+@pytest.mark.parametrize("merge", MERGES)
 def test_masked_bidirectional_stack(merge):
     both = Bidirectional(cell("gru", 2, 2, return_sequences=True), merge)
     width = 4 if merge == "concat" else 2

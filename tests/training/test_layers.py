@@ -17,7 +17,7 @@ from reference_engine import (
     SimpleRNN,
     WeightError,
 )
-from reference_engine.activations import FUNCTIONS
+from reference_engine.functions.activations import FUNCTIONS
 from tests.training.helpers import (
     CELLS,
     MASK,

@@ -7,7 +7,7 @@ import pytest
 
 import kerasbridge
 from reference_engine import SGD, Adam, BinaryCrossEntropy, CrossEntropy, MeanSquaredError
-from reference_engine.activations import FUNCTIONS
+from reference_engine.functions.activations import FUNCTIONS
 from tests.training.helpers import CELLS, MASK, noise
 
 pytestmark = pytest.mark.tensorflow

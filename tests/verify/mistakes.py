@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from reference_engine.activations import Activation
+from reference_engine.functions.activations import Activation
 
 
 def with_weights(op, **weights):

@@ -10,7 +10,7 @@ from kerasbridge.verify.record import Record
 from kerasbridge.verify.reports import as_text
 from kerasbridge.verify.runs import EngineRun
 from reference_engine import Model
-from reference_engine.file import write_graph
+from reference_engine.storage.file import write_graph
 from tests.verify.mistakes import MISTAKES, in_op, scaled
 from tests.verify.records import KERAS1, KERAS3, edited, outputs_of, record_of, replay, source
 

@@ -14,7 +14,7 @@ import kerasbridge
 from kerasbridge.cli import main
 from kerasbridge.verify import reports
 from reference_engine import Model
-from reference_engine.file import write_graph
+from reference_engine.storage.file import write_graph
 from tests.verify.mistakes import MISTAKES
 from tests.verify.records import KERAS1, KERAS3, record_of, replay, source
 

@@ -10,7 +10,7 @@ import zipfile
 import numpy as np
 import pytest
 
-from kerasbridge.exporters import export
+from kerasbridge.targets import export
 from kerasbridge.verify import verify
 from kerasbridge.verify.keras_side import allowed_in
 from kerasbridge.verify.worker.guard import Guard, Unsafe

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 
 from kerasbridge.verify.result import Row
-from reference_engine.text import printable
+from reference_engine.utils.text import printable
 
 _LOWEST, _HIGHEST = -9, 1  # powers of ten; zero and infinity sit at the ends
 _WIDTH, _POINTS = 920, 400

@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from kerasbridge.verify.errors import Error
 from kerasbridge.verify.reports.text import HEADING, as_text, cells, message
 from kerasbridge.verify.result import Result, Row
-from reference_engine.text import printable
+from reference_engine.utils.text import printable
 
 _ELEMENTS = {"ok": None, "differs": "failure", "not verified": "error", "inconclusive": "error"}
 

@@ -2,7 +2,7 @@
 
 from kerasbridge.verify.errors import Error
 from kerasbridge.verify.result import Result, Row
-from reference_engine.text import printable, table
+from reference_engine.utils.text import printable, table
 
 HEADING = ("Layer", "Class", "Absolute", "Relative", "End to end", "Tolerance", "Status")
 

@@ -1,0 +1,1 @@
+"""From a Keras file to a graph: containers, then dialects, then lowering."""

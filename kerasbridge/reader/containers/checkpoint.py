@@ -1,0 +1,117 @@
+"""A SavedModel's variables: a LevelDB table of names and places, and shards of raw bytes."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from kerasbridge import limits
+from kerasbridge.reader.containers.blob import NOT_NUMBERS, Blob, as_array, byte_count
+from kerasbridge.reader.containers.crc32c import masked_crc32c
+from kerasbridge.reader.containers.members import Members
+from kerasbridge.reader.containers.protobuf import Budget, Message, take, varint
+
+_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
+_FOOTER_BYTES = 48
+_PREFIX = "variables/variables"
+
+# By their numbers in TensorFlow's types.proto.
+_DTYPES = {
+    **{1: "f4", 2: "f8", 3: "i4", 4: "u1", 5: "i2", 6: "i1", 8: "c8", 9: "i8", 10: "b1"},
+    **{14: "bfloat16", 17: "u2", 18: "c16", 19: "f2", 22: "u4", 23: "u8"},
+}
+
+# Field numbers of BundleHeaderProto and BundleEntryProto, in tensor_bundle.proto.
+_SHARD_COUNT, _BIG_ENDIAN = 1, 2
+_DTYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _CRC, _SLICES = range(1, 8)
+
+
+class Checkpoint:
+    def __init__(self, members: Members, budget: Budget, mapped: bool) -> None:
+        self.members, self.budget, self.mapped = members, budget, mapped
+        table = memoryview(members[f"{_PREFIX}.index"].read(limits.MAX_PROTOBUF_BYTES))
+        self.entries = dict(_table_entries(table, budget))
+        self.header = self._entry("")
+        if self.header.number(_BIG_ENDIAN):
+            raise ValueError("its variables claim to be big-endian")
+        self.shards: dict[int, Blob] = {}
+        self.bytes_read = 0
+
+    def object_graph(self) -> Message:
+        """The one string tensor: its length, a checksum of that, and then its bytes."""
+        entry = self._entry("_CHECKPOINTABLE_OBJECT_GRAPH")
+        data = self._bytes(entry).data
+        size, start = varint(data, 0)
+        checked = np.frombuffer(size.to_bytes(4, "little") + data[start:], np.uint8)
+        _verify(checked, entry.number(_CRC), "the variables' graph")
+        return Message(take(data, start + 4, size)[0], self.budget)
+
+    def array(self, key: str) -> np.ndarray:
+        entry = self._entry(key)
+        dtype = _DTYPES.get(entry.number(_DTYPE), NOT_NUMBERS)
+        shape = [dimension.number(1) for dimension in entry.message(_SHAPE).messages(2)]
+        if dtype == NOT_NUMBERS:
+            return as_array(np.empty(0, np.uint8), dtype, shape)
+        if _SLICES in entry or byte_count(dtype, shape) != entry.number(_SIZE):
+            raise ValueError(f"{key!r} is not stored whole")
+        data = self._bytes(entry)
+        _verify(data, entry.number(_CRC), repr(key))
+        return as_array(data, dtype, shape)
+
+    def _entry(self, key: str) -> Message:
+        if key.encode() not in self.entries:
+            raise ValueError(f"its variables lack {key!r}")
+        return Message(self.entries[key.encode()], self.budget)
+
+    def _bytes(self, entry: Message) -> np.ndarray:
+        number = entry.number(_SHARD)
+        if number not in self.shards:
+            name = f"{_PREFIX}.data-{number:05}-of-{self.header.number(_SHARD_COUNT):05}"
+            self.shards[number] = self.members[name]
+        self.bytes_read += entry.number(_SIZE)
+        stored = sum(shard.size for shard in self.shards.values())
+        if self.bytes_read > min(stored, limits.MAX_WEIGHT_BYTES):
+            raise ValueError("its variables declare more bytes than their files have")
+        return self.shards[number].span(entry.number(_OFFSET), entry.number(_SIZE), self.mapped)
+
+
+def _verify(data: np.ndarray, expected: int, what: str) -> None:
+    if masked_crc32c(data) != expected:
+        raise ValueError(f"the checksum of {what} is wrong")
+
+
+def _table_entries(table: memoryview, budget: Budget) -> Iterator[tuple[bytes, memoryview]]:
+    if len(table) < _FOOTER_BYTES or table[-8:] != _TABLE_MAGIC:
+        raise ValueError("variables.index does not end as it should")
+    footer = table[-_FOOTER_BYTES:]
+    _, position = varint(footer, varint(footer, 0)[1])  # past the unused metaindex's handle
+    unread = len(table)
+    for _, handle in _block_entries(_block(table, footer[position:]), budget):
+        block = _block(table, handle)
+        if (unread := unread - len(block)) < 0:
+            raise ValueError("the blocks of variables.index overlap")
+        yield from _block_entries(block, budget)
+
+
+def _block(table: memoryview, handle: memoryview) -> memoryview:
+    """A block is followed by a byte for its compression, which TensorFlow leaves off, and a CRC."""
+    offset, position = varint(handle, 0)
+    block, _ = take(table, offset, varint(handle, position)[0] + 5)
+    _verify(np.frombuffer(block[:-4], np.uint8), int.from_bytes(block[-4:], "little"), "the index")
+    if block[-5]:
+        raise ValueError("variables.index is compressed")
+    return block[:-5]
+
+
+def _block_entries(block: memoryview, budget: Budget) -> Iterator[tuple[bytes, memoryview]]:
+    """Each key starts with part of the one before. A list of restart points ends the block."""
+    end = len(block) - 4 * (int.from_bytes(block[-4:], "little") + 1)
+    key, position = b"", 0
+    while position < end:
+        shared, position = varint(block, position)
+        key_size, position = varint(block, position)
+        value_size, position = varint(block, position)
+        suffix, position = take(block, position, key_size)
+        value, position = take(block, position, value_size)
+        key = key[:shared] + suffix
+        budget.spend(1 + len(key) // 64)
+        yield key, value

@@ -1,0 +1,98 @@
+"""The `.keras` format, zipped or not, and sharded weights."""
+
+import re
+from typing import Any
+
+from kerasbridge import limits
+from kerasbridge.errors import ConversionError
+from kerasbridge.reader.containers import hdf5, json_text, unsupported_files
+from kerasbridge.reader.containers.blob import Blob, damaged, too_large
+from kerasbridge.reader.containers.members import Members
+from kerasbridge.reader.raw import RawModel, StoredWeights
+
+CONFIG = "config.json"
+_METADATA = "metadata.json"
+_WEIGHTS = "model.weights.h5"
+_SHARD_INDEX = "model.weights.json"
+
+
+def read(members: Members, container: str, fork: bool) -> RawModel:
+    config = _json(members[CONFIG])
+    if not json_text.is_model(config):
+        raise unsupported_files.refuse_json(f"{members.label} ({CONFIG})", config)
+    metadata = _json(members[_METADATA]) if _METADATA in members else None
+    version = json_text.text_field(metadata, "keras_version")
+    return RawModel(
+        container,
+        config,
+        _weights(members, fork),
+        version or json_text.text_field(config, "keras_version"),
+        json_text.text_field(config, "backend"),
+    )
+
+
+def is_shard_index(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("weight_map"), dict)
+
+
+def read_shards(index: Any, label: str, members: Members, fork: bool) -> StoredWeights:
+    merged = StoredWeights("tree", {})
+    for shard in _read_hdf5([members[name] for name in shard_names(index, label)], fork):
+        if shard.layout != "tree":
+            raise damaged(label, "one of the files that it lists is not a shard")
+        merged.layer_names.update(shard.layer_names)
+        for path, arrays in shard.groups.items():
+            merged.groups.setdefault(path, []).extend(arrays)
+    for path, arrays in merged.groups.items():
+        if len({array.name for array in arrays}) < len(arrays):
+            raise damaged(label, f"two shards hold the same array of {path!r}")
+        merged.groups[path] = hdf5.in_stored_order(arrays)
+    return merged
+
+
+def shard_names(index: Any, label: str) -> list[str]:
+    if not is_shard_index(index) or not index["weight_map"]:
+        raise damaged(label, "it lists no shards")
+    entries = index["weight_map"].values()
+    names = [name for entry in entries for name in (entry if isinstance(entry, list) else [entry])]
+    for name in names:
+        if not (isinstance(name, str) and name.isprintable() and re.fullmatch(r"[^/\\:]+", name)):
+            raise ConversionError(
+                f"{label} names the shard {repr(name)[:200]}, which is not a plain file name.\n"
+                "Shards are read only from beside their index. Use the files as Keras saved them."
+            )
+    names = list(dict.fromkeys(names))
+    if len(names) > limits.MAX_SHARDS:
+        raise too_large(label, f"it lists {len(names):,} shards", limits.MAX_SHARDS)
+    return names
+
+
+def _weights(members: Members, fork: bool) -> StoredWeights | None:
+    if _WEIGHTS in members:
+        return _read_hdf5([members[_WEIGHTS]], fork)[0]
+    if _SHARD_INDEX in members:
+        index = members[_SHARD_INDEX]
+        return read_shards(_json(index), index.label, members, fork)
+    if "model.weights.npz" in members:
+        raise ConversionError(
+            f"{members.label} keeps its weights in model.weights.npz, which is pickled, and "
+            "loading a pickle can run code.\n"
+            "If you trust it, load it in Keras and save it again with the default weights format."
+        )
+    return None
+
+
+def _read_hdf5(blobs: list[Blob], fork: bool) -> list[StoredWeights]:
+    for blob in blobs:
+        if not hdf5.is_hdf5(blob):
+            raise unsupported_files.refuse_file(blob)
+    found = [model.weights for model in hdf5.read(blobs, fork)]
+    if None in found:
+        raise damaged(blobs[found.index(None)].label, "it holds no weights")
+    return [weights for weights in found if weights]
+
+
+def _json(blob: Blob) -> Any:
+    if not unsupported_files.looks_like_json(blob):
+        raise unsupported_files.refuse_file(blob)
+    return json_text.load(blob)

@@ -1,0 +1,52 @@
+"""Gives a container's contents the meaning that they had for the Keras that wrote them."""
+
+from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.reader.dialects import backends, keras1, lost_settings
+from kerasbridge.reader.dialects.binding import IsOpaque, bind_states, bind_weights
+from kerasbridge.reader.dialects.defaults import restore_defaults
+from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.dialects.releases import Writer
+from kerasbridge.reader.dialects.topology import parse_model
+from kerasbridge.reader.dialects.values import decode
+from kerasbridge.reader.dialects.writers import Writers
+from kerasbridge.reader.raw import RawModel
+from kerasbridge.reader.spec import LayerSpec, ModelSpec
+
+
+def interpret(raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy | None) -> ModelSpec:
+    """The model with its weights, if any, in modern names and layouts."""
+    try:
+        model = parse_model(decode(raw.config), writers.architecture)
+        lost_settings.mark(model, writers.architecture)
+        if raw.weights is not None:
+            if writers.weights.family != writers.architecture.family:
+                keras1.expect_per_gate(model, raw.weights, writers.weights)
+            # Within one file, a layer's name is the same on both sides.
+            by = by if raw.weights_file else "name"
+            bind_weights(model, raw.weights, writers.weights, opaque, by)
+            if lost_settings.recover_rms_scaling(model):
+                bind_weights(model, raw.weights, writers.weights, opaque, by)
+            bind_states(model, raw.weights)
+        lost_settings.recover_output_padding(model)
+        lost_settings.note_assumptions(model)
+    except MALFORMED as error:
+        raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
+    for layer in model.walk():
+        layer.stored_weights = dict(layer.weights)
+        if layer.weights and not layer.problem and not opaque(layer):
+            try:
+                modernise_weights(layer, writers.weights)
+            except MALFORMED:
+                layer.problem = "the shapes of its weights do not fit its settings"
+    if raw.weights_file:
+        restore_defaults(model, raw.weights_file, writers)
+    return model
+
+
+def modernise_weights(layer: LayerSpec, writer: Writer) -> None:
+    if writer.family == "keras1":
+        keras1.modernise_weights(layer)
+    if layer.kind.removeprefix("CuDNN") in ("LSTM", "GRU"):
+        backends.convert_cudnn(layer)
+    if writer.backend == "theano" and layer.kind.startswith("Conv"):
+        backends.flip_theano_kernels(layer)

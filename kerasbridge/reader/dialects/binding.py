@@ -1,0 +1,290 @@
+"""Giving each layer its arrays. Every stored array must find its place."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.reader.dialects.array_names import Place, claimants, in_named_order
+from kerasbridge.reader.dialects.pairing import WeightsBy, pair
+from kerasbridge.reader.dialects.releases import Writer
+from kerasbridge.reader.dialects.slots import Slot, slots_of
+from kerasbridge.reader.raw import StoredArray, StoredWeights
+from kerasbridge.reader.spec import OPERATION, LayerSpec, ModelSpec
+
+# Whether a layer's arrays are unknown to us, as those of a custom layer are.
+IsOpaque = Callable[[LayerSpec], bool]
+
+
+def bind_weights(
+    model: ModelSpec, stored: StoredWeights, writer: Writer, opaque: IsOpaque, by: WeightsBy | None
+) -> None:
+    if stored.layout == "listed":
+        names = {layer.name for layer in model.layers}
+        groups = {n: g for n, g in stored.groups.items() if n in names or not model.members_only}
+        _bind_listed(model, groups, writer, opaque, by)
+        return
+    # Nothing marks a layer that two nested models share, except that its arrays are stored once.
+    for sharing in (False, True):
+        tree = _Tree(stored, writer, opaque, sharing, by)
+        tree.bind_list(model.layers, "layers")
+        if not tree.groups and not any(layer.problem for layer in model.walk()):
+            return
+    if not any(layer.problem for layer in model.walk()):
+        raise _mismatch(f"no layer takes the arrays under {sorted(tree.groups)[:5]}")
+
+
+def bind_states(model: ModelSpec, stored: StoredWeights) -> None:
+    def bind(layer: LayerSpec, path: tuple[str, ...]) -> None:
+        if any(array.any() for array in stored.states.get(path, ())):
+            layer.states = stored.states[path]
+        parts = {part.name: part for part in layer.children} if layer.model else layer.inner
+        for name, part in parts.items():
+            bind(part, (*path, name))
+
+    for layer in model.layers:
+        bind(layer, (layer.name,))
+
+
+def _mismatch(cause: str) -> ConversionError:
+    return ConversionError(f"the weights do not belong to this architecture: {cause}")
+
+
+def _fill(layer: LayerSpec, slots: list[Slot], arrays: list[StoredArray]) -> None:
+    if len(slots) != len(arrays):
+        layer.problem = (
+            f"it should have {len(slots)} weight arrays, but the weights hold {len(arrays)}"
+        )
+        _fill_unnamed(layer, arrays)
+    else:
+        layer.weights.update((s.name, a.value) for s, a in zip(slots, arrays, strict=True))
+
+
+def _fill_unnamed(layer: LayerSpec, arrays: list[StoredArray]) -> None:
+    for array in arrays:
+        name = array.name if array.name not in layer.weights else f"{len(layer.weights)}"
+        layer.weights[name] = array.value
+
+
+def _shapes(arrays: list[StoredArray]) -> list[tuple[int, ...]]:
+    return [array.value.shape for array in arrays]
+
+
+def _identity(layer: LayerSpec) -> tuple[str, str, str]:
+    """What two entries have in common if they describe one shared layer."""
+    return layer.name, layer.source_kind, repr(layer.config)
+
+
+def _share(twin: LayerSpec, layer: LayerSpec) -> None:
+    for theirs, ours in zip(twin.walk(), layer.walk(), strict=True):
+        ours.weights, ours.problem = dict(theirs.weights), theirs.problem
+
+
+# Legacy HDF5, SavedModel and live models
+
+
+def _bind_listed(
+    model: ModelSpec,
+    groups: dict[str, list[StoredArray]],
+    writer: Writer,
+    opaque: IsOpaque,
+    by: WeightsBy | None,
+) -> None:
+    def places(layer: LayerSpec) -> list[Place]:
+        if writer.family == "keras3":
+            return _ordered_by_variable(layer, opaque)
+        trainable, frozen = _ordered(layer, opaque)
+        return trainable + frozen
+
+    filled = [name for name, arrays in groups.items() if arrays]
+    weighted = [layer for layer in model.layers if groups.get(layer.name)]
+    if len(weighted) != len(filled):
+        weighted = [layer for layer in model.layers if places(layer)]
+    if len(weighted) != len(filled):
+        names = [layer.name for layer in weighted]
+        raise _mismatch(
+            f"it has {len(weighted)} layers with weights ({', '.join(names[:6])}), "
+            f"and they are for {len(filled)} ({', '.join(filled[:6])})"
+        )
+    positions = pair(weighted, filled, [_shapes(groups[name]) for name in filled], by)
+    found = {layer: groups[filled[at]] for layer, at in zip(weighted, positions, strict=True)}
+    for layer in model.layers:
+        _bind_group(layer, places(layer), found.get(layer, []), opaque, by)
+
+
+def _ordered_by_variable(layer: LayerSpec, opaque: IsOpaque) -> list[Place]:
+    """Keras 3 lists the trainable arrays first, and asks only the layer that owns each."""
+    places = [(part, slot) for part in _transparent(layer, opaque) for slot in _own(part)]
+    if not layer.config.get("trainable", True):
+        return places
+    return sorted(places, key=lambda p: not (p[0].config.get("trainable", True) and p[1].trainable))
+
+
+def _ordered(layer: LayerSpec, opaque: IsOpaque) -> tuple[list[Place], list[Place]]:
+    """The trainable places and the others before Keras 3, when a frozen layer froze its parts."""
+    if opaque(layer):
+        return [], []
+    trainable, frozen = list[Place](), list[Place]()
+    for slot in _own(layer):
+        (trainable if slot.trainable else frozen).append((layer, slot))
+    for child in layer.children:
+        more_trainable, more_frozen = _ordered(child, opaque)
+        trainable += more_trainable
+        frozen += more_frozen
+    return (trainable, frozen) if layer.config.get("trainable", True) else ([], trainable + frozen)
+
+
+def _own(layer: LayerSpec) -> list[Slot]:
+    return slots_of(layer, merged_lora=False)
+
+
+def _transparent(layer: LayerSpec, opaque: IsOpaque) -> Iterator[LayerSpec]:
+    if not opaque(layer):
+        yield layer
+        for child in layer.children:
+            yield from _transparent(child, opaque)
+
+
+def _bind_group(
+    layer: LayerSpec,
+    places: list[Place],
+    arrays: list[StoredArray],
+    opaque: IsOpaque,
+    by: WeightsBy | None,
+) -> None:
+    if opaque(layer):
+        return _fill_unnamed(layer, arrays)
+    customs = [part for part in layer.walk() if opaque(part)]
+    claimed = list(zip(claimants(layer, customs, arrays, len(places)), arrays, strict=True))
+    for custom in customs:
+        _fill_unnamed(custom, [array for owner, array in claimed if owner is custom])
+    arrays = [array for owner, array in claimed if owner is None]
+    firsts: dict[tuple[str, str, str], LayerSpec] = {}
+    twins = {}
+    if len(places) > len(arrays) and layer.model:
+        twins = {part: firsts.setdefault(_identity(part), part) for part in layer.walk()}
+        places = [place for place in places if twins[place[0]] is place[0]]
+    if len(places) != len(arrays):
+        return _fill(layer, [slot for _, slot in places], arrays)
+    if layer.kind == "Highway" and len(arrays) == 4 and arrays[1].value.ndim == 1:
+        arrays = [arrays[index] for index in (0, 2, 1, 3)]  # Keras 1.0's order
+    places = in_named_order(layer, places, arrays, by)
+    for (part, slot), array in zip(places, arrays, strict=True):
+        part.weights[slot.name] = array.value
+        role = re.sub(r"(_\d+)?(:0)?$", "", array.name.rpartition("/")[2])
+        if role in _ROLES and slot.name in _ROLES and role != slot.name:
+            layer.problem = f"the array {array.name!r} stands where a {slot.name} belongs"
+    for part, first in twins.items():
+        part.weights = dict(first.weights)
+
+
+_ROLES = {"kernel", "recurrent_kernel", "bias", "gamma", "beta", "moving_mean", "moving_variance"}
+
+
+# `.keras` and `.weights.h5`
+
+
+def snake_case(name: str) -> str:
+    name = re.sub(r"\W+", "", name.rpartition(">")[2])
+    return re.sub("(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _class_name(layer: LayerSpec) -> str:
+    """The path has the name of the class, and the config the name that it is exported as."""
+    return snake_case(layer.source_kind.replace("GroupQuery", "GroupedQuery"))
+
+
+def _numbered(path: str, count: int) -> str:
+    return f"{path}_{count}" if count else path
+
+
+class _Tree:
+    """Takes groups out of the file by their paths, which count the layers of each class."""
+
+    def __init__(
+        self,
+        stored: StoredWeights,
+        writer: Writer,
+        opaque: IsOpaque,
+        sharing: bool,
+        by: WeightsBy | None,
+    ):
+        self.names, self.by = stored.layer_names, by
+        # Sub-layers' groups start with an underscore in some releases only.
+        self.groups = {re.sub("/_+", "/", path): a for path, a in stored.groups.items() if a}
+        # tf.keras 2.12 and 2.13 list a layer with weights twice, and count both entries.
+        self.twice = writer.releases[-1].before("tfkeras", 2, 14)
+        self.repeats_count = writer.family == "keras3" or self.twice
+        self.opaque, self.sharing = opaque, sharing
+        self.seen: dict[tuple[str, str, str], LayerSpec] = {}
+
+    def bind_list(self, layers: list[LayerSpec], path: str) -> None:
+        doubled = self.twice and path.endswith("layers")
+        counts: Counter[str] = Counter()
+        layers = [layer for layer in layers if layer.kind != OPERATION]
+        moved = self._moved(layers, path)
+        for layer in layers:
+            name = _class_name(layer)
+            own = moved.get(layer) or _numbered(f"{path}/{name}", counts[name])
+            counts[name] += self._bind_once(layer, own) or self.repeats_count
+            counts[name] += doubled and any(part.weights for part in layer.walk())
+
+    def _moved(self, layers: list[LayerSpec], path: str) -> dict[LayerSpec, str]:
+        """The paths of the layers that the file names in another order."""
+        by_class = defaultdict(list)
+        for layer in layers:
+            by_class[_class_name(layer)].append(layer)
+        moved: dict[LayerSpec, str] = {}
+        for name, ours in by_class.items():
+            paths = [_numbered(f"{path}/{name}", count) for count in range(len(ours))]
+            names = [self.names[own] for own in paths if own in self.names]
+            if len(names) < len(ours) or names == [layer.name for layer in ours]:
+                continue
+            shapes = [[_shapes(self.groups[group]) for group in self._under(p)] for p in paths]
+            if any(shapes):
+                positions = pair(ours, names, shapes, self.by)
+                moved.update(zip(ours, [paths[at] for at in positions], strict=True))
+        return moved
+
+    def _under(self, path: str) -> list[str]:
+        return [group for group in self.groups if group == path or group.startswith(f"{path}/")]
+
+    def _bind_once(self, layer: LayerSpec, path: str) -> bool:
+        """Whether the layer is new. If not, it gets the arrays of its first appearance."""
+        twin = self.seen.setdefault(_identity(layer), layer) if self.sharing else layer
+        if twin is layer:
+            self.bind(layer, path)
+        else:
+            _share(twin, layer)
+        return twin is layer
+
+    def bind(self, layer: LayerSpec, path: str) -> None:
+        layer.weights, layer.problem = {}, None
+        if self.opaque(layer):
+            for group in self._under(path):
+                prefix = group.removeprefix(path).lstrip("/")
+                arrays = self.groups.pop(group)
+                _fill_unnamed(
+                    layer, [a._replace(name=f"{prefix}/{a.name}".lstrip("/")) for a in arrays]
+                )
+        elif layer.model:
+            self.bind_list(layer.model.layers, f"{path}/layers")
+        elif layer.kind == "StackedRNNCells":
+            self.bind_list(layer.children, f"{path}/cells")
+        else:
+            self._bind_slots(layer, path)
+            for place, inner in layer.inner.items():
+                # Cells and directions bear equal names without being shared.
+                (self._bind_once if place == "layer" else self.bind)(inner, f"{path}/{place}")
+
+    def _bind_slots(self, layer: LayerSpec, path: str) -> None:
+        in_cell = re.fullmatch("SimpleRNN|GRU|LSTM|ConvLSTM[123]D", layer.kind)
+        by_group: dict[str, list[Slot]] = {path: []}
+        for slot in slots_of(layer, merged_lora=True):
+            part = "cell" if in_cell else slot.name.rpartition("/")[0]
+            by_group.setdefault(f"{path}/{part}".rstrip("/"), []).append(slot)
+        for group, slots in by_group.items():
+            arrays = self.groups.pop(group, [])
+            if layer.kind == "SpectralNormalization":
+                arrays = arrays[-1:]  # before it stands a copy of the wrapped layer's kernel
+            _fill(layer, slots, arrays)

@@ -1,0 +1,93 @@
+"""The arrays that each Keras class stores, in the order in which it creates them.
+
+Files identify arrays by position alone, so this table is what gives them their names.
+"""
+
+import re
+from typing import NamedTuple
+
+from kerasbridge.reader.spec import LayerSpec
+
+
+class Slot(NamedTuple):
+    name: str  # a part before `/` is a sub-layer's group in a `.keras` file
+    trainable: bool = True
+
+
+def _slots(names: str, trainable: bool = True) -> list[Slot]:
+    return [Slot(name, trainable) for name in names.split()]
+
+
+def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
+    """A `.keras` file holds LoRA already merged into the kernel; other containers do not."""
+    has = layer.config.get
+
+    def option(names: str, key: str, default: bool = True) -> list[Slot]:
+        return _slots(names) if has(key, default) else []
+
+    def adaptable(name: str, *rest: Slot) -> list[Slot]:
+        if has("lora_rank") and not merged_lora:
+            return [Slot(name, False), *rest, *_slots("lora_a lora_b")]
+        return [Slot(name), *rest]
+
+    def affine() -> list[Slot]:
+        return option("gamma", "scale") + option("beta", "center")
+
+    bias = option("bias", "use_bias")
+    match re.sub("[123]D", "", layer.kind).removesuffix("Cell").removeprefix("CuDNN"):
+        case "LSTM" | "GRU" | "ConvLSTM" if has("per_gate"):
+            gates = range(3 if layer.kind == "GRU" else 4)
+            return [s for n in gates for s in _slots(f"kernel:{n} recurrent_kernel:{n} bias:{n}")]
+        case "SimpleRNN" | "LSTM" | "GRU" | "ConvLSTM":
+            return _slots("kernel recurrent_kernel") + bias
+        case "Dense" | "Conv" | "ConvTranspose" | "DepthwiseConv" | "LocallyConnected":
+            return adaptable("kernel", *bias)
+        case "MaxoutDense" | "TernaryDense":
+            return _slots("kernel") + bias
+        case "RandomFourierFeatures":
+            return _slots("scale") + _slots("kernel bias", False)
+        case "STFTSpectrogram":
+            return [
+                Slot(part) for part in ("real", "imag") if {part, has("mode")} != {"real", "imag"}
+            ]
+        case "EinsumDense":
+            return adaptable("kernel", *option("bias", "bias_axes", False))
+        case "SeparableConv":
+            return _slots("depthwise_kernel pointwise_kernel") + bias
+        case "Highway":
+            return _slots("kernel carry_kernel") + option("bias carry_bias", "use_bias")
+        case "Embedding":
+            return adaptable("embeddings")
+        case "ReversibleEmbedding":
+            return _slots("embeddings" if has("tie_weights") else "embeddings reverse_embeddings")
+        case "BatchNormalization":
+            count = bool(has("renorm")) * (4 if layer.source_kind.endswith("V1") else 3)
+            renorm = [Slot(f"renorm_{n}", False) for n in range(count)]
+            return affine() + _slots("moving_mean moving_variance", False) + renorm
+        case "LayerNormalization" if has("rms_scaling"):
+            return _slots("gamma")
+        case "LayerNormalization" | "GroupNormalization":
+            return affine()
+        case "RMSNormalization":
+            return _slots("scale")
+        case "Normalization" if has("mean") is None:
+            return _slots("mean variance count", False)
+        case "Discretization" if has("num_bins") and has("bin_boundaries") is None:
+            return _slots("summary", False)
+        case "SpectralNormalization":
+            return _slots("vector_u", False)
+        case "PReLU":
+            return _slots("alpha")
+        case "ParametricSoftplus":
+            return _slots("alphas betas")
+        case "SReLU":
+            return _slots("t_left a_left t_right a_right")
+        case "Attention" | "AdditiveAttention":
+            concat = _slots("concat_score_weight" if has("score_mode") == "concat" else "")
+            return option("scale", "use_scale", False) + (
+                concat if layer.kind == "Attention" else []
+            )
+        case "MultiHeadAttention" | "GroupedQueryAttention":
+            parts = ["query", "key", *["gate"] * bool(has("use_gate")), "value", "output"]
+            return [Slot(f"{p}_dense/{s.name}") for p in parts for s in [Slot("kernel"), *bias]]
+    return []

@@ -1,0 +1,57 @@
+"""A converted model that still knows its Keras layers."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from kerasbridge.reader.reading import Reading
+from kerasbridge.reader.spec import LayerSpec, ModelSpec
+from reference_engine import Model
+from reference_engine.ir.op import Precision
+from reference_engine.runtime.backends import Backend
+
+
+class KerasLayer(NamedTuple):
+    """A layer as the file has it, in the names and layouts of the Keras that wrote it."""
+
+    name: str
+    class_name: str
+    config: Mapping[str, Any]
+    weights: Mapping[str, np.ndarray]  # its own, read-only
+    layers: tuple["KerasLayer", ...]  # those of a nested model, or what a wrapper holds
+
+
+class KerasModel(Model):
+    """A `Model` from Keras. `layers` are those of the whole file: neither a cut nor `fit` changes
+    them. `spec` has them in modern terms, with the calls that connect them."""
+
+    def __init__(self, reading: Reading, backend: Backend, dtype: Precision | None) -> None:
+        super().__init__(reading.graph, backend, dtype)
+        self.spec: ModelSpec = reading.spec
+
+    @property
+    def layers(self) -> tuple[KerasLayer, ...]:
+        return tuple(_as_stored(layer) for layer in self.spec.layers if layer.stored_config)
+
+    def get_layer(self, name: str) -> KerasLayer:
+        """By its name or, inside a nested model, by a path such as `encoder/lstm`."""
+        pending = [(layer.name, layer) for layer in self.layers]
+        for path, layer in pending:
+            if path == name:
+                return layer
+            pending += [(f"{path}/{part.name}", part) for part in layer.layers]
+        raise KeyError(f"the model has no layer {name!r}")
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Callable[..., object], tuple[type], object]:
+        """A copy is a plain Model, so that it does not hold every weight twice."""
+        state = {key: value for key, value in self.__getstate__().items() if key != "spec"}
+        return object.__new__, (Model,), state
+
+
+def _as_stored(layer: LayerSpec) -> KerasLayer:
+    weights = {name: array.view() for name, array in layer.stored_weights.items()}
+    for array in weights.values():
+        array.flags.writeable = False
+    parts = tuple(_as_stored(part) for part in layer.children if part.stored_config)
+    return KerasLayer(layer.name, layer.source_kind, layer.stored_config, weights, parts)

@@ -1,0 +1,84 @@
+"""The part of a model that the user wants, and the sizes of its inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from kerasbridge.errors import ConversionError
+from reference_engine.errors import CutError, ShapeError
+from reference_engine.ir.graph import Graph
+from reference_engine.passes.cut import Selection, cut
+from reference_engine.passes.specialise import Sizes, with_sample_shapes
+
+
+@dataclass(frozen=True)
+class Part:
+    """`inputs` and `outputs` name layers. `input_shapes` is for the inputs that then remain."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    input_shapes: tuple[Sizes, ...] = ()
+
+    @classmethod
+    def of(
+        cls,
+        inputs: str | Sequence[str] | None,
+        outputs: str | Sequence[str] | None,
+        input_shapes: Sequence[Sizes] | None,
+    ) -> Self:
+        """From what callers pass in Python, where a lone name needs no list."""
+        names = [
+            (given,) if isinstance(given, str) else tuple(given or ())
+            for given in (inputs, outputs)
+        ]
+        if not all(isinstance(name, str) for given in names for name in given):
+            raise TypeError("inputs and outputs are lists of layers' names")
+        return cls(names[0], names[1], tuple(map(_sizes, input_shapes or ())))
+
+    @property
+    def is_cut(self) -> bool:
+        return bool(self.inputs or self.outputs)
+
+    @property
+    def own_input_shapes(self) -> tuple[Sizes, ...]:
+        """Of the model's own inputs that remain. Those of `inputs` come after them."""
+        return self.input_shapes[: max(len(self.input_shapes) - len(self.inputs), 0)]
+
+    def selected_inputs(self, layer: str, call: int) -> Iterator[tuple[int | None, Sizes | None]]:
+        """Which outputs of this call become inputs, None being all, and their shapes if given."""
+        for place, text in enumerate(self.inputs, -len(self.inputs)):
+            shape = self.input_shapes[place] if -place <= len(self.input_shapes) else None
+            for choice in set(Selection.readings(text)):
+                if choice.layer == layer and choice.call in (None, call):
+                    yield choice.output, shape
+
+    def outputs_named(self, layer: str) -> int:
+        """How many outputs the layer must have for all the names to mean something."""
+        choices = [Selection.readings(text)[-1] for text in self.inputs + self.outputs]
+        return 1 + max((c.output or 0 for c in choices if c.layer == layer), default=0)
+
+    def cut_from(self, graph: Graph) -> Graph:
+        try:
+            return cut(graph, self.inputs, self.outputs) if self.is_cut else graph
+        except CutError as error:
+            raise ConversionError(f"{error}.") from None
+
+    def sized(self, graph: Graph) -> Graph:
+        try:
+            return with_sample_shapes(graph, self.input_shapes) if self.input_shapes else graph
+        except ShapeError as error:
+            raise ConversionError(f"{error}.") from None
+
+
+WHOLE = Part()
+
+
+def _sizes(shape: Sizes) -> Sizes:
+    sizes = [shape] if isinstance(shape, int) else list(shape)
+    if isinstance(shape, int) or not all(
+        n is None or isinstance(n, int | np.integer) for n in sizes
+    ):
+        raise TypeError(f"input_shapes is a list of shapes, such as [(60, 5)], but has {shape!r}")
+    return tuple(None if size is None else int(size) for size in sizes)

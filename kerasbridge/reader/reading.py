@@ -1,0 +1,96 @@
+"""From a container's contents to a graph: dialect, then lowering."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.reader.dialects import interpret
+from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.dialects.releases import Writer
+from kerasbridge.reader.dialects.topology import SUBCLASSED
+from kerasbridge.reader.dialects.writers import Writers, writers_of
+from kerasbridge.reader.lowering import Lowered, lower
+from kerasbridge.reader.lowering.custom import CustomLayers, supplied_for
+from kerasbridge.reader.lowering.walk import needs_code
+from kerasbridge.reader.part import WHOLE, Part
+from kerasbridge.reader.raw import RawModel
+from kerasbridge.reader.spec import LayerSpec, ModelSpec
+from reference_engine.ir.graph import Graph
+from reference_engine.ir.op import Precision
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A Keras model as far as it could be understood."""
+
+    label: str  # names the source in messages
+    raw: RawModel
+    writers: Writers
+    spec: ModelSpec
+    lowered: Lowered
+
+    @property
+    def writer(self) -> Writer:
+        """The Keras whose numbers the graph gives."""
+        return self.writers.meaning
+
+    @property
+    def graph(self) -> Graph:
+        """The graph, or a refusal that lists every blocker."""
+        if self.raw.weights is None:
+            raise ConversionError(
+                f"{self.label} holds an architecture but no weights.\n"
+                "Pass the file that model.save_weights() wrote as --weights."
+            )
+        if self.lowered.graph is None:
+            raise ConversionError(f"Cannot convert {self.label}:\n{self.lowered.explain()}")
+        return self.lowered.graph
+
+
+def read_keras(
+    raw: RawModel,
+    label: str,
+    custom_layers: CustomLayers | None = None,
+    keras_version: str | None = None,
+    dtype: Precision | None = None,
+    weights_by: WeightsBy | None = None,
+    part: Part = WHOLE,
+) -> Reading:
+    if raw.config is None:
+        raise ConversionError(
+            f"{label} holds weights but no architecture.\n"
+            "Name the architecture as the model and this file as --weights. That is the JSON "
+            "from model.to_json(), or a .py file that defines `model`, an engine Sequential.\n"
+            "`kerasbridge inspect` lists the layers and shapes in this file."
+        )
+    if weights_by not in (None, *get_args(WeightsBy)):
+        raise ValueError(f'weights_by must be "order" or "name", not {weights_by!r}')
+    supplied = custom_layers or {}
+
+    def opaque(layer: LayerSpec) -> bool:
+        # A class of the user's may bear the name of one of Keras' own, with other weights.
+        replaced = supplied_for(layer, supplied) is not None and not layer.children
+        return replaced or needs_code(layer)
+
+    def read(by: WeightsBy | None) -> Reading:
+        writers = writers_of(raw, keras_version)
+        spec = interpret(raw, writers, opaque, by)
+        if spec.members_only and not part.outputs:
+            names = [layer.name for layer in spec.layers if layer.model]
+            raise ConversionError(
+                f"{SUBCLASSED} Or choose among the models in it with --outputs: {names}."
+            )
+        return Reading(
+            label, raw, writers, spec, lower(spec, writers.meaning, supplied, dtype, part)
+        )
+
+    try:
+        reading = read(weights_by)
+        if reading.lowered.graph is None and raw.weights_file and not weights_by:
+            # Where names and order disagree, the shapes may fit only the order.
+            return min(reading, read("order"), key=lambda it: len(it.lowered.failures))
+        return reading
+    except ConversionError as error:
+        raise ConversionError(f"Cannot convert {label}: {error}") from error
+    except MemoryError:
+        raise ConversionError(f"There is not enough memory to convert {label}.") from None

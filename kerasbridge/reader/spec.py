@@ -1,0 +1,90 @@
+"""A Keras model in one vocabulary, whichever generation wrote it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Ref:
+    """One output of one call of a layer; with `index` None, whatever that call returns."""
+
+    layer: str
+    call: int
+    index: int | None
+    shape: tuple[int | None, ...] = field(default=(), compare=False)  # where the file records it
+
+
+@dataclass
+class Call:
+    """A layer's arguments, with a `Ref` wherever Keras had a tensor."""
+
+    args: list[Any]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(eq=False)
+class LayerSpec:
+    name: str
+    source_kind: str  # the class name in the file
+    kind: str  # the modern class that computes the same, by which the lowering is chosen
+    config: dict[str, Any]
+    calls: list[Call] = field(default_factory=list)
+    # What a wrapper holds, by its place in a `.keras` file: `layer`, `forward_layer`, `cell`.
+    inner: dict[str, "LayerSpec"] = field(default_factory=dict)
+    model: "ModelSpec | None" = None  # for a nested model
+    weights: dict[str, np.ndarray] = field(default_factory=dict)
+    # `config` and `weights` are in modern names and layouts. These two are as Keras had them.
+    stored_config: dict[str, Any] = field(default_factory=dict)
+    stored_weights: dict[str, np.ndarray] = field(default_factory=dict)
+    states: list[np.ndarray] = field(default_factory=list)  # to start from, if it is stateful
+    notes: list[str] = field(default_factory=list)
+    problem: str | None = None  # why its weights could not be bound
+    lost: str | None = None  # a setting that the writer did not save, and that nothing has shown
+    cudnn: bool = False  # its weights were stored in cuDNN's layout
+    departs: bool = False  # from what Keras makes of the same architecture and weights
+
+    def depart(self, note: str) -> None:
+        self.departs = True
+        self.notes.append(note)
+
+    def amend(self, key: str, value: Any, reason: str) -> None:
+        """Overrule the architecture."""
+        if self.config.get(key, False) != value:
+            self.config[key] = value
+            self.depart(f"{key}={value!r}, {reason}")
+
+    @property
+    def children(self) -> list["LayerSpec"]:
+        return self.model.layers if self.model else list(self.inner.values())
+
+    def walk(self) -> Iterator["LayerSpec"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass(eq=False)
+class ModelSpec:
+    layers: list[LayerSpec]
+    inputs: list[Ref]
+    outputs: list[Ref]
+    input_keys: list[str] | None = None  # for a model that takes a dictionary
+    output_keys: list[str] | None = None
+    functional: bool = False  # or else a Sequential
+    members_only: bool = False  # the models inside a subclassed one, which a cut must choose from
+
+    def walk(self) -> Iterator[LayerSpec]:
+        for layer in self.layers:
+            yield from layer.walk()
+
+
+class ShapeOf(tuple[Any, ...]):
+    """What a shape operation returns: a single value, although it is a tuple of sizes."""
+
+
+ASSUMES = "assumes"  # starts a note on what the file leaves open
+CUSTOM = "custom"  # the `kind` of a class that is not Keras' own
+OPERATION = "operation"  # the `kind` of a Keras 3 operation

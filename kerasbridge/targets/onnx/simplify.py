@@ -1,0 +1,172 @@
+"""Rewrites a graph into the ops and settings that have an ONNX emitter."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.targets.refusal import has_emitter
+from reference_engine.functions.activations import SIGMOID, Activation
+from reference_engine.ir.graph import Graph, Node
+from reference_engine.ir.shapes import Free, TensorType, with_dim
+from reference_engine.ir.tensor import replace_node
+from reference_engine.ops import (
+    GRU,
+    LSTM,
+    BatchNorm,
+    LayerNorm,
+    Op,
+    Recurrent,
+    Scan,
+    SimpleRNN,
+    TrainableOp,
+)
+from reference_engine.ops.elementwise import Activate, Math, Where
+from reference_engine.ops.memory import Skip, length
+from reference_engine.ops.shape import Slice
+from reference_engine.ops.windows import Conv, Pool
+from reference_engine.passes.decompose import (
+    decomposed,
+    masked_steps_show_state,
+    spelled_activations,
+)
+from reference_engine.passes.rewriting import first_of, rewritten
+from reference_engine.tracing import Tensor, apply
+
+# The ONNX node for each activation; a parameter is its `alpha`.
+ACTIVATIONS = {
+    "linear": "Identity",
+    "relu": "Relu",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+    "exponential": "Exp",
+    "softmax": "Softmax",
+    "log_softmax": "LogSoftmax",
+}
+FLOAT32_ACTIVATIONS = ACTIVATIONS | {
+    "leaky_relu": "LeakyRelu",
+    "elu": "Elu",
+    "selu": "Selu",
+    "hard_sigmoid": "HardSigmoid",
+    "softplus": "Softplus",
+    "softsign": "Softsign",
+}
+# What onnxruntime's recurrent nodes compute rightly. Their Softplus overflows.
+_IN_CELLS = {"linear", "relu", "tanh", "sigmoid", "hard_sigmoid", "leaky_relu", "elu", "softsign"}
+
+
+@dataclass(frozen=True, eq=False)
+class Stride(Skip):
+    """Then every `step`-th position. `count` must be small enough that no whole step is lost."""
+
+    step: int
+
+    def infer(self, x: TensorType, count: TensorType) -> list[TensorType]:
+        size = (x.shape[self.axis] - 1) // self.step + 1
+        return [TensorType(with_dim(x.shape, self.axis, size), x.kind)]
+
+
+def simplified(graph: Graph, emitted: Collection[type[Op]]) -> Graph:
+    graph = decomposed(rewritten(graph, masked_steps_show_state), partial(_stays, emitted))
+    graph = rewritten(graph, _windows, first_of(_keeping_nan, spelled_activations(lambda a: True)))
+    native = FLOAT32_ACTIVATIONS if graph.dtype == "float32" else ACTIVATIONS
+    weighted = TrainableOp | Conv | Scan
+    hidden = graph.upstream(n.inputs[0] for n in graph.nodes if isinstance(n.op, weighted))
+    return rewritten(
+        graph,
+        first_of(partial(_activations, hidden), spelled_activations(lambda a: a.name in native)),
+        _without_node,
+    )
+
+
+def _stays(emitted: Collection[type[Op]], node: Node) -> bool:
+    match op := node.op:
+        case Recurrent():
+            return has_native_node(op)
+        case Pool() if op.padding != "same":  # ONNX pads by less than the window
+            return all(max(pads) < size for pads, size in zip(op.padding, op.size, strict=True))
+        case LayerNorm() | BatchNorm() if op.dtype == "float64":  # the node's epsilon is a float32
+            return False
+        case BatchNorm():
+            return len(op.axes) == 1 and op.axes != (0,)
+    return has_emitter(op, emitted)
+
+
+def has_native_node(op: Op) -> bool:
+    """Whether onnxruntime's RNN, LSTM or GRU computes the op."""
+    if type(op) not in (SimpleRNN, LSTM, GRU) or op.dtype != "float32":
+        return False
+    used = {a.name for a in op.settings().values() if isinstance(a, Activation)}
+    return used <= _IN_CELLS and not any(np.isnan(w.max()) for w in op.weights.values())
+
+
+def _keeping_nan(node: Node, *inputs: Any) -> Any:
+    """onnxruntime's cells turn NaN into plausible numbers; in Keras it fills the row's state."""
+    op: Any = node.op
+    if not has_native_node(op):
+        return None
+    x, mask, initial = inputs[0], (*inputs, None)[1], inputs[2:]
+    y, *final = replace_node(op, *inputs)
+    sums = x.sum(2, keepdims=True)
+    spoilt = np.isnan(sums) if mask is None else np.isnan(sums) & mask[..., None]
+    for state in initial:
+        spoilt |= np.isnan(state.sum(1, keepdims=True))[:, None]
+    nans = np.where(spoilt, np.nan, 0.0)
+    total, order = nans.sum(1), np.s_[:, :: -1 if op.reverse else 1]
+    so_far = nans[order].cumsum(1)[order] if op.return_sequences else total
+    return y + so_far, *(state + total for state in final)
+
+
+def _activations(hidden: set[str | None], node: Node, *inputs: Any) -> Any:
+    match node.op:
+        # The forms that runtimes recognise and fuse.
+        case Activate(Activation("gelu")):
+            return inputs[0] * (apply(Math("erf"), inputs[0] / np.sqrt(2)) + 1) * 0.5
+        case Activate(Activation("silu")):
+            return inputs[0] * apply(Activate(SIGMOID), inputs[0])
+        # onnxruntime's Sigmoid is good to 1e-7 absolute, which wipes out a rare class's score.
+        case Activate(Activation("sigmoid")) if node.outputs[0] not in hidden:
+            return SIGMOID.function(inputs[0])
+    return None
+
+
+def _without_node(node: Node, *inputs: Any) -> Any:
+    """What ONNX lacks, or computes differently."""
+    match node.op, inputs:
+        case Math("expm1"), [x]:  # both forms keep their digits near zero
+            return np.tanh(x / 2) * (np.exp(x) + 1)
+        case Math("log1p"), [x]:
+            rounded = 1 + x
+            corrected = np.log(rounded) + (x - (rounded - 1)) / rounded
+            return np.where(np.abs(x) < 0.5, corrected, np.log(rounded))
+        case Math("floor_divide"), [a, b] if a.kind == "float":
+            return np.rint((a - a % b) / b)
+        case Where(), [condition, a, b] if a.kind == "bool":
+            return (condition & a) | (~condition & b)
+        # Going backwards from before the first position gives nothing; in ONNX, that position.
+        case Slice(axis, int(start), stop, step), [x] if step < 0 and start < 0:
+            mirrored = Slice(axis, -1 - start, None if stop is None else -1 - stop, -step)
+            return apply(mirrored, np.flip(x, axis))
+    return None
+
+
+def _windows(node: Node, *inputs: Tensor) -> Any:
+    op = node.op
+    if not isinstance(op, Conv | Pool) or op.padding != "same":
+        return None
+    (x,) = inputs
+    axes = list(zip(x.dims[1:-1], op.window.spans, op.strides, strict=True))
+    # Along these axes the padding depends on a size that only the data will tell.
+    open_axes = [a for a, (n, *rest) in enumerate(axes) if isinstance(n, Free) and 1 not in rest]
+    if open_axes and max(op.dilation) == 1 and all(span >= stride for _, span, stride in axes):
+        return None  # ONNX's SAME_UPPER agrees
+    # Compute every position there, and pick those that the stride reaches.
+    dense = replace(op, strides=tuple(1 if a in open_axes else n for a, n in enumerate(op.strides)))
+    (y,) = replace_node(replace(dense, padding=dense.window.pads(x.dims[1:-1])), x)
+    for axis in open_axes:
+        _, span, stride = axes[axis]
+        before = np.maximum(span - 1 - (length(x, axis + 1) - 1) % stride, 0) // 2
+        y = apply(Stride(axis + 1, stride), y, ((span - 1) // 2 - before)[None])
+    return y

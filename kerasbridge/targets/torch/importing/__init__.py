@@ -1,0 +1,1 @@
+"""Reading PyTorch's modules and weight files."""

@@ -1,0 +1,43 @@
+"""Text from a model file as Python: identifiers, strings and comments that stay just that."""
+
+import builtins
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from kerasbridge.targets.naming import Names
+
+_LONGEST = 48
+# The public attributes of nn.Module, and those that the generated class adds.
+MODULE_ATTRIBUTES = frozenset(
+    "T_destination add_module apply bfloat16 buffers call_super_init children compile cpu cuda "
+    "double dump_patches eval extra_repr float forward half ipu load_state_dict modules mtia "
+    "named_buffers named_children named_modules named_parameters parameters requires_grad_ "
+    "set_extra_state set_submodule share_memory state_dict to to_empty train training type xpu "
+    "zero_grad get_buffer get_extra_state get_parameter get_submodule "
+    "forward_batch recall remember reset_states states".split()
+)
+BUILTINS = frozenset(dir(builtins))
+
+
+def identifiers(reserved: Iterable[str]) -> Names:
+    """A source of distinct identifiers that are neither keywords nor `reserved`."""
+    names = Names(_identifier)
+    for name in {*reserved, *keyword.kwlist}:
+        if name == _identifier(name):
+            names.claim(name)
+    return names
+
+
+def _identifier(wanted: str) -> str:
+    plain = unicodedata.normalize("NFKD", wanted).encode("ascii", "ignore").decode()
+    stem = "_".join(re.findall("[A-Za-z0-9]+", plain))[-_LONGEST:].lstrip("_")
+    usable = stem[:1].isalpha() and not stem.startswith("register_")  # nn.Module's many hooks
+    return stem if usable else f"layer_{stem}".rstrip("_")
+
+
+def quoted(text: str) -> str:
+    """A string literal of printable ASCII, which is therefore safe in a comment too."""
+    literal = ascii(text)
+    return literal if {'"', "'"} & set(text) else f'"{literal[1:-1]}"'

@@ -1,0 +1,92 @@
+"""From a graph to the statements of a method: the model's `forward`, or the step of a loop."""
+
+from dataclasses import replace
+
+from kerasbridge.targets.refusal import Unsupported, emitter_for, has_emitter
+from kerasbridge.targets.torch import (  # noqa: F401 - importing a family registers it
+    layers,
+    recurrent,
+    tensors,
+    windows,
+)
+from kerasbridge.targets.torch.program import EMITTERS, Program, Value, call, emits, unless
+from reference_engine.ir.graph import Graph, Node
+from reference_engine.ir.tensor import Outputs, Tensor
+from reference_engine.ops import Dropout, Recurrent, Resize, Scan
+from reference_engine.passes.decompose import decomposed
+from reference_engine.passes.prune import pruned
+from reference_engine.passes.rewriting import rewritten
+
+
+def prepared(graph: Graph) -> Graph:
+    def stays(node: Node) -> bool:
+        match node.op:
+            case Recurrent():
+                return recurrent.is_native(node.op)
+            case Dropout(style=style) as op:
+                return style != "gaussian" and op.fits(graph.types[node.outputs[0]])
+        return has_emitter(node.op, EMITTERS)
+
+    def resize_unless_native(node: Node, *inputs: Tensor) -> Outputs | None:
+        foreign = isinstance(node.op, Resize) and not windows.interpolates(node.op, inputs[0].ndim)
+        return node.op.decompose(*inputs) if foreign else None
+
+    graph = rewritten(graph, recurrent.masked_output_unless_native, resize_unless_native)
+    return pruned(decomposed(graph, stays))
+
+
+def bind_inputs(program: Program, named: bool) -> list[str]:
+    """The variables that hold the inputs, apart from states."""
+    variables = []
+    for spec in program.graph.inputs:
+        if spec.name not in program.states:
+            family = program.family(spec.name)
+            slot, variable = program.body.parameter(family, spec.name if named else None)
+            program.values[spec.name] = Value(slot, program.plain(spec.name))
+            variables.append(variable)
+    return variables
+
+
+def translate(program: Program) -> None:
+    recurrent.pair_directions(program)
+    for node in program.graph.nodes:
+        program.layer = node.layer
+        with program.refusals.collecting(node.layer):
+            if hasattr(node.op, "window") and len(node.op.window.size) > 3:
+                raise Unsupported("torch convolves and pools over at most three axes")
+            emitter_for(node.op, EMITTERS)(program, node, node.op)
+            continue
+        for name in node.outputs:  # any value serves, so that all other refusals are found as well
+            program.define(name, "None")
+
+
+@emits(Scan)
+def scan(program: Program, node: Node, op: Scan) -> None:
+    """The step becomes a method, and its weights join those of the layer."""
+    if node.name not in program.steps:
+        step = prepared(op.step)
+        nodes = (n._replace(name=f"{node.name}/{n.name}", layer=node.layer) for n in step.nodes)
+        inner = program.method(replace(step, nodes=tuple(nodes)))
+        variables = bind_inputs(inner, named=True)
+        translate(inner)
+        lines = inner.body.lines(f"[{', '.join(map(inner.read, step.outputs))}]")
+        program.steps[node.name] = name = program.attribute_names.claim(f"{node.name}_step")
+        program.methods[f"{name}(self, {', '.join(variables)})"] = lines
+    expression = call(
+        "scan",
+        f"self.{program.steps[node.name]}",
+        program.read(node.inputs[0]),
+        f"[{', '.join(recurrent.starts(program, node) or recurrent.zeros(program, node))}]",
+        mask=program.read(node.inputs[1]) if any(node.inputs[1:2]) else None,
+        reverse=unless(op.reverse, False),
+    )
+    y, state = program.body.slot(), [program.body.slot(name) for name in _families(op)]
+    program.body.add(", ".join([y, *state]), expression, program.layer)
+    for name, slot in zip(
+        node.outputs, [y if op.return_sequences else state[0], *state], strict=True
+    ):
+        program.define(name, slot)
+
+
+def _families(op: Scan) -> list[str]:
+    return [name if name in ("h", "c") else "state" for name in op.state_names]

@@ -1,0 +1,1 @@
+"""Activations and cells, written once for arrays, SIMD vectors and traced values."""

@@ -1,0 +1,1 @@
+"""What users hold: a Model, and the Sequential that they build from layers."""

@@ -1,0 +1,64 @@
+"""A cell's pre-activations, indexed by gate.
+
+NumPy is quickest with the gates as a first axis. A graph and a convolution have them side by side
+in the last axis, which `Columns` indexes in the same way.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reference_engine.functions.cells import Function
+from reference_engine.utils.arrays import Array, packed_copy
+
+FEW = 1 << 12  # elements, below which a NumPy call costs more than its arithmetic
+
+
+def by_gate(matrix: Array, gates: int) -> Array:
+    """A view of the column blocks as a stack of matrices."""
+    return matrix.reshape(len(matrix), gates, -1).swapaxes(0, 1)
+
+
+def multiplier(matrices: Array, rows: int) -> Function:
+    """`h @ matrices`. BLAS would repack them for two or three rows, but not for one at a time."""
+    if 1 < rows < 4 and matrices.size > 4 * FEW:
+        return lambda h: (h[:, None] @ matrices[..., None, :, :])[..., 0, :]
+    return matrices.__rmatmul__
+
+
+def with_last_bias(product: Function, bias: Array, h: Array) -> Array:
+    blocks = product(h)
+    last = blocks[-1]
+    last += bias
+    return blocks
+
+
+@dataclass(slots=True)
+class Columns:
+    value: Any
+    units: int
+
+    def __add__(self, other: "Columns") -> "Columns":
+        return Columns(self.value + other.value, self.units)
+
+    def __getitem__(self, blocks: int | slice) -> Any:
+        count = self.value.shape[-1] // self.units
+        chosen = range(count)[blocks if isinstance(blocks, slice) else slice(blocks, blocks + 1)]
+        part = self.value
+        if len(chosen) < count:
+            part = part[..., chosen.start * self.units : chosen.stop * self.units]
+        if isinstance(blocks, slice):
+            return Columns(part, self.units)
+        return packed_copy(part) if isinstance(part, np.ndarray) else part
+
+
+@dataclass(slots=True)
+class Activated:
+    """Activates only the blocks that are asked for."""
+
+    function: Function
+    blocks: Any
+
+    def __getitem__(self, block: int) -> Any:
+        return self.function(self.blocks[block])

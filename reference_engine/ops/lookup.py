@@ -1,0 +1,106 @@
+"""Tables: from ids to vectors, and from keys to ids."""
+
+from dataclasses import dataclass, field
+from itertools import repeat
+from typing import Any, Literal
+
+import numpy as np
+
+from reference_engine.errors import InputError
+from reference_engine.ir.op import Grads, Op, Pullback, stored
+from reference_engine.ir.shapes import TensorType, dtype_of
+from reference_engine.ir.tensor import Outputs, Tensor, lift
+from reference_engine.ops.trainable import TrainableOp
+from reference_engine.utils.arrays import Array
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Embedding(TrainableOp):
+    """One row of `embeddings` per token id. Float ids are truncated, as in Keras."""
+
+    input_dim: int
+    output_dim: int
+    # Not a setting of the op: it tells Sequential to add the nodes that mask token 0.
+    mask_zero: bool = field(default=False, repr=False, kw_only=True)
+
+    def check(self) -> None:
+        self._positive("input_dim", "output_dim")
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"embeddings": (self.input_dim, self.output_dim)}
+
+    def initial_weights(self, rng: "np.random.Generator") -> dict[str, Array]:
+        return {"embeddings": rng.uniform(-0.05, 0.05, (self.input_dim, self.output_dim))}
+
+    def infer(self, ids: TensorType) -> list[TensorType]:
+        return [TensorType((*ids.expect_numbers(), self.output_dim))]
+
+    def run(self, ids: Array) -> tuple[Array]:
+        table = self.weights["embeddings"]
+        # The arg forms are several times quicker than `min` and `max`, and also find NaN.
+        for extreme in (ids.item(ids.argmax()), ids.item(ids.argmin())) if ids.size else ():
+            if not -1 < extreme < self.input_dim:
+                first = tuple(np.argwhere(~((ids > -1) & (ids < self.input_dim)))[0])
+                raise InputError(
+                    f"token id {ids[first]:.10g} is outside 0 to {self.input_dim - 1}, "
+                    f"the rows of an embedding table of shape {table.shape}"
+                )
+        return (table.take(ids.astype(np.intp, copy=False), axis=0),)
+
+    def record(self, ids: Array) -> tuple[tuple[Array], Pullback]:
+        def pullback(grads: Any, to_input: bool) -> tuple[Grads, dict[str, Array]]:
+            # Element by element, since `add.at` is fast only in one dimension.
+            table = np.zeros(self.input_dim * self.output_dim, self.dtype)
+            places = ids.astype(np.intp)[..., None] * self.output_dim + np.arange(self.output_dim)
+            np.add.at(table, places.ravel(), grads[0].ravel())
+            return [None], {"embeddings": table.reshape(self.input_dim, self.output_dim)}
+
+        return self.run(ids), pullback
+
+
+@stored
+@dataclass(frozen=True, eq=False)
+class Lookup(Op):
+    """Each element's first position among the `size` integers or strings in `keys`, or else -1."""
+
+    size: int
+    of: Literal["int", "string"] = "int"
+
+    def check(self) -> None:
+        self._positive("size")
+
+    def weight_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {"keys": (self.size,)}
+
+    def weight_dtype(self) -> np.dtype[Any]:
+        return dtype_of(self.of, self.dtype)
+
+    @property
+    def param_count(self) -> int:
+        return 0
+
+    def infer(self, x: TensorType) -> list[TensorType]:
+        return [TensorType(x.expect(self.of), "int")]
+
+    def _table(self) -> dict[int | str, int]:
+        keys = self.weights["keys"].tolist()
+        return dict(zip(reversed(keys), reversed(range(self.size)), strict=True))
+
+    def run(self, x: Array) -> tuple[Array]:
+        table = self.derived("table", self._table)
+        found = map(table.get, x.ravel().tolist(), repeat(-1))
+        return (np.fromiter(found, np.int64, x.size).reshape(x.shape),)
+
+    def decompose(self, x: Tensor) -> Outputs | None:
+        """A binary search, which halves its stride until `place` is at the last key up to `x`."""
+        if self.of == "string":
+            return None
+        keys, positions = np.unique(self.weights["keys"], return_index=True)
+        table = lift(x.builder, keys)
+        place: Array = np.zeros_like(x)
+        for power in reversed(range((len(keys) - 1).bit_length())):
+            further = np.minimum(place + 2**power, len(keys) - 1)
+            place = np.where(np.take(table, further, 0) <= x, further, place)
+        found = np.take(table, place, 0) == x
+        return np.where(found, np.take(lift(x.builder, positions), place, 0), -1)

@@ -1,0 +1,1 @@
+"""The fused file, and the migrations from its earlier versions."""

@@ -1,0 +1,71 @@
+"""Bringing the document of an earlier format version up to date, one version at a time."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+
+from reference_engine.storage.document import Document
+
+_DROPOUT_STYLES = {
+    "Dropout": "plain",
+    "AlphaDropout": "alpha",
+    "GaussianDropout": "gaussian",
+    **{f"SpatialDropout{axes}D": "spatial" for axes in (1, 2, 3)},
+}
+
+
+def _from_version_1(document: Document) -> None:
+    """Version 2 says outright which constants are weights, and where dropout is applied."""
+    rates = document["metadata"].pop("dropout", {})
+    for call in document["layers"]:
+        call.update(config=rates.get(call["name"], {}), mask=None)
+    kinds = {call["name"]: call["kind"] for call in document["layers"]}
+    layers = {node["op"]: node["layer"] for node in document["nodes"]}
+    for name, op in document["ops"].items():
+        if op["op"] == "Constant":  # a weight went by its own name
+            named = not re.search(r"/constant([#_]\d+)?$", name)
+            learnt = kinds.get(layers.get(name)) not in ("Normalization", "Rescaling")
+            op["trainable"] = named and learnt and op["of"] == "float"
+    _insert_dropout(document)
+
+
+def _insert_dropout(document: Document) -> None:
+    """A dropout layer shared the name of its input. So its place is known only where a single
+    layer reads that value, and elsewhere its rate just stays in its config."""
+    calls = document["layers"]
+    readers = Counter[str](document["outputs"])
+    passing = defaultdict(list)  # by value, the calls that return it as it is
+    for call in calls:
+        readers.update(set(call["inputs"]) - set(call["outputs"]))
+        if len(call["inputs"]) == 1 and call["inputs"] == call["outputs"]:
+            passing[call["inputs"][0]].append(call)
+
+    waiting, renamed = defaultdict(list), dict[str, str]()
+    for call in calls:
+        value = call["inputs"][0] if call["inputs"] == call["outputs"] != [] else None
+        call["inputs"] = [renamed.get(name, name) for name in call["inputs"]]
+        style, rate = _DROPOUT_STYLES.get(call["kind"]), call["config"].get("rate")
+        if value and style and rate and readers[value] == 1:
+            op = f"{call['name']}/dropout#{len(document['ops'])}"
+            document["ops"][op] = {"op": "Dropout", "rate": rate, "style": style}
+            renamed[value] = f"{op}:0"
+            node = {"op": op, "inputs": call["inputs"], "outputs": [renamed[value]]}
+            waiting[value].append(node | {"layer": call["name"]})
+        call["outputs"] = [renamed.get(name, name) for name in call["outputs"]]
+
+    # The new nodes go right before the layer that reads the value.
+    earlier = {(value, call["name"]) for value in waiting for call in passing[value]}
+    earlier |= {(name, node["layer"]) for node in document["nodes"] for name in node["outputs"]}
+    nodes: list[Document] = []
+    for node in document["nodes"]:
+        for place, name in enumerate(node["inputs"]):
+            if name in renamed and (name, node["layer"]) not in earlier:
+                nodes += waiting.pop(name, ())
+                node["inputs"][place] = renamed[name]
+        nodes.append(node)
+    document["nodes"] = nodes + [node for rest in waiting.values() for node in rest]
+    document["outputs"] = [renamed.get(name, name) for name in document["outputs"]]
+
+
+# Entry `n` changes a document of version `n + 1` in place.
+MIGRATIONS: list[Callable[[Document], None]] = [_from_version_1]

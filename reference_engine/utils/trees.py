@@ -1,0 +1,25 @@
+"""Values nested in lists, tuples, dictionaries and slices."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+def leaves(value: Any) -> list[Any]:
+    """What nested lists and dictionaries hold, in Keras' order: dictionaries by sorted key."""
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if isinstance(value, slice):
+        value = [value.start, value.stop, value.step]
+    if isinstance(value, list | tuple):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [value]
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: map_leaves(function, item) for key, item in value.items()}
+    if isinstance(value, slice):
+        return slice(*map_leaves(function, [value.start, value.stop, value.step]))
+    if isinstance(value, list | tuple):
+        return type(value)(map_leaves(function, item) for item in value)
+    return function(value)

@@ -1,0 +1,182 @@
+"""Parts of a model, against the models that live Keras builds from the same layers."""
+
+import numpy as np
+import pytest
+
+import kerasbridge
+from kerasbridge import ConversionError
+from tests.cases import assert_matches, flat, live
+from tests.cases.weights import randomise
+from tests.exporters.onnx_runs import Exported
+
+pytestmark = pytest.mark.tensorflow
+
+X = np.random.default_rng(0).normal(size=(3, 6, 2)).astype("float32")
+IDS = np.array([[3, 1, 4, 1, 5], [2, 6, 0, 0, 0], [5, 0, 0, 0, 0]])
+
+
+@pytest.fixture(scope="module", params=["keras3", "tf_keras"])
+def k(request):
+    return live(request.param)
+
+
+@pytest.fixture
+def save(k, tmp_path):
+    def save(model):
+        randomise(k, model, 0)
+        model.save(path := tmp_path / ("m.keras" if k.generation == "keras3" else "m.h5"))
+        return path
+
+    return save
+
+
+def both_forms(path, **part):
+    """The part of the Keras file, and of its fused file."""
+    return [kerasbridge.load(file, **part) for file in (path, kerasbridge.convert(path))]
+
+
+def check(models, inputs, expected):
+    for model in models:
+        assert_matches(flat(model.predict(inputs)), [np.asarray(y) for y in flat(expected)])
+
+
+def greedy(first_state, step, length=8):
+    token, state, decoded = np.ones((3, 1), int), first_state, []
+    for _ in range(length):
+        scores, state = step(token, state)
+        token = np.argmax(scores, -1)
+        decoded.append(np.asarray(scores))
+    return [np.concatenate(decoded, 1)]
+
+
+def test_a_teacher_forced_model_decodes_greedily(k, save):
+    source, target = (k.Input((5,), name=name, dtype="int32") for name in ("source", "target"))
+    embedded = k.Embedding(7, 4, mask_zero=True)(source)
+    _, *states = k.LSTM(5, return_state=True, name="encoder")(embedded)
+    embed, head = k.Embedding(7, 4), k.Dense(7, activation="softmax", name="words")
+    lstm = k.LSTM(5, return_sequences=True, return_state=True, name="decoder")
+    path = save(k.Model([source, target], head(lstm(embed(target), initial_state=states)[0])))
+
+    def in_keras(token, state):
+        y, *state = lstm(embed(token), initial_state=state)
+        return head(y), state
+
+    expected = greedy(k.Model(source, states)(IDS), in_keras)
+    assert len(np.unique(expected[0].round(4), axis=1)[0]) > 2
+
+    ends = ["encoder:1", "encoder:2"]
+    pairs = zip(both_forms(path, outputs=ends), both_forms(path, inputs=ends), strict=True)
+    for encoder, decoder in pairs:
+        assert [spec.name for spec in decoder.graph.inputs] == ["target", *ends]
+        start = encoder.predict(IDS)
+
+        def streamed(token, state, decoder=decoder, start=start):
+            return decoder.stream([token, *start], state)
+
+        assert_matches(greedy(decoder.initial_state(3), streamed), expected)
+
+    encoder = Exported(kerasbridge.load(path, outputs=ends))
+    decoder = Exported(
+        kerasbridge.load(path, inputs=ends, outputs=["words", "decoder:1", "decoder:2"])
+    )
+
+    def in_onnx(token, state):
+        scores, *state = decoder(token, *state)
+        return scores, state
+
+    assert_matches(greedy(encoder(IDS), in_onnx), expected)
+
+
+def test_nested_layers_are_reached_by_their_path(k, save):
+    inner = k.Sequential([k.Input((6, 3)), k.GRU(4, name="gru"), k.Dense(2)], name="inner")
+    x = k.Input((6, 2))
+    hidden = k.Conv1D(3, 1, name="conv")(x)
+    path = save(k.Model(x, k.Dense(1, name="head")(inner(hidden))))
+    features = k.Model(x, hidden)(X)
+    state = inner.get_layer("gru")(features)
+    check(both_forms(path, outputs=["inner/gru", "conv"]), X, [state, features])
+    parts = both_forms(path, inputs=["inner/gru"], outputs=["inner"])
+    check(parts, np.asarray(state), inner(features))
+    assert [call.name for call in parts[0].graph.layers][-1] == "inner"
+    assert "conv" not in parts[1].summary()
+    with pytest.raises(ConversionError, match=r"no layer 'gru'.*inner/gru"):
+        kerasbridge.load(path, outputs=["gru"])
+
+
+def test_a_layer_outside_the_cut_blocks_nothing(k, save):
+    x = k.Input((6, 2))
+    before = k.LSTM(3, return_sequences=True, name="lstm")(x)
+    middle = k.Lambda(lambda x: x * 2, output_shape=(6, 3), name="code")(before)
+    after = k.Dense(2, name="head")(k.Flatten()(middle))
+    path = save(k.Model(x, after))
+    with pytest.raises(ConversionError, match=r"(?s)'code'.*--outputs"):
+        kerasbridge.load(path, outputs=["head"])
+    encoder = kerasbridge.load(path, outputs=["lstm"])
+    check([encoder], X, k.Model(x, before)(X))
+    assert encoder.predict(X[:, :4]).shape == (3, 4, 3)  # the Flatten no longer fixes the length
+    rest = kerasbridge.load(path, inputs=["code"], input_shapes=[(6, 3)])
+    check([rest], np.asarray(k.Model(x, middle)(X)), k.Model(x, after)(X))
+    if k.generation == "keras3":  # it records the shape
+        assert kerasbridge.load(path, inputs=["code"]).graph.inputs[0].shape[1:] == (6, 3)
+    else:
+        with pytest.raises(ConversionError, match=r"'code'.*--input-shape"):
+            kerasbridge.load(path, inputs=["code"])
+
+
+def test_a_cut_that_would_lose_a_mask_is_refused(k, save):
+    ids = k.Input((5,), dtype="int32")
+    embedded = k.Embedding(7, 3, mask_zero=True, name="embedding")(ids)
+    state = k.GRU(4, name="gru")(embedded)
+    model = k.Model(ids, k.Dense(1)(state))
+    path = save(model)
+    for file in (path, kerasbridge.convert(path)):
+        with pytest.raises(ConversionError, match="'embedding' would lose the mask"):
+            kerasbridge.load(file, inputs=["embedding"])
+    check(both_forms(path, inputs=["gru"]), np.asarray(k.Model(ids, state)(IDS)), model(IDS))
+
+
+def test_other_readers_of_a_layers_input_keep_it(k, save):
+    x = k.Input((6, 2), name="x")
+    path = save(k.Model(x, k.Subtract()([x, k.Activation("linear", name="same")(x)])))
+    check([kerasbridge.load(path, inputs=["same"])], [X, 3 * X], -2 * X)
+
+
+def test_the_calls_of_a_shared_layer_are_numbered(k, save):
+    x, shared = k.Input((6, 2)), k.Dense(2, name="shared")
+    path = save(k.Model(x, shared(shared(x))))
+    with pytest.raises(ConversionError, match="shared@0 to shared@1"):
+        kerasbridge.load(path, outputs=["shared"])
+    check(both_forms(path, outputs=["shared@0"]), X, shared(X))
+    check(both_forms(path, inputs=["shared@0"]), X, shared(X))
+
+
+def test_shapes_are_for_the_inputs_that_remain(k, save):
+    labels, x = k.Input((1,), name="labels"), k.Input((None, 2), name="x")
+    pooled = k.GlobalMaxPooling1D(name="pooled")(x)
+    path = save(k.Model([labels, x], k.Concatenate()([labels, pooled])))
+    parts = both_forms(path, outputs=["pooled"], input_shapes=[(6, 2)])
+    check(parts, X, X.max(1))
+    assert all(part.graph.inputs[0].shape[1:] == (6, 2) for part in parts)
+    with pytest.raises(ConversionError, match=r"one input shape for each of \['labels', 'x'\]"):
+        kerasbridge.load(path, input_shapes=[(6, 2)])
+
+
+def test_a_subclassed_model_offers_its_members(tmp_path):
+    k = live("tf_keras")
+
+    class Pair(k.Model):
+        def __init__(self):
+            super().__init__()
+            self.encoder = k.Sequential([k.Input((6, 2)), k.GRU(3)], name="encoder")
+            self.decoder = k.Sequential([k.Input((3,)), k.Dense(2)], name="decoder")
+
+        def call(self, x):
+            return self.decoder(self.encoder(x))
+
+    model = Pair()
+    model(X)
+    model.save(tmp_path / "pair", save_traces=False)
+    with pytest.raises(ConversionError, match=r"--outputs: \['encoder', 'decoder'\]"):
+        kerasbridge.load(tmp_path / "pair")
+    code = kerasbridge.load(tmp_path / "pair", outputs=["encoder"]).predict(X)
+    check([kerasbridge.load(tmp_path / "pair", outputs=["decoder"])], code, model(X))
