@@ -22,3 +22,7 @@ def require(module: str, extra: str) -> ModuleType:
         raise ConversionError(
             f"This needs {module}: in the kerasbridge checkout, run pip install '.[{extra}]'"
         ) from error
+
+
+class NotSupportedError(ConversionError, NotImplementedError):
+    """A program has used a part of Keras or TensorFlow that `kerasbridge.keras` does not have."""

@@ -1,0 +1,1 @@
+"""Keras' inference API, without TensorFlow: `from kerasbridge import keras`."""
