@@ -130,6 +130,25 @@ def for_chunks(graph: Graph, lengthens_chunks: bool = False) -> ExplicitState:
     def plain_masks(node: Node, *inputs: Tensor) -> Outputs | None:
         return masked_steps_show_state(node, *inputs) if any(node.inputs[1:2]) else None
 
+    shapes = streamed_shapes(graph)
+    try:
+        source = rewritten(specialised(graph, shapes), plain_masks)
+        state = _streamed(source, time_axes(source), lengthens_chunks)
+    except ShapeError as error:
+        raise StreamError(f"cannot stream: {error}; it needs the whole sequence") from error
+    for spec, shape in zip(graph.inputs, shapes, strict=True):
+        if STEPS in shape and isinstance(spec.shape[shape.index(STEPS)], int):
+            first = next((n.layer for n in graph.nodes if spec.name in n.inputs), spec.name)
+            raise StreamError(f"cannot stream: layer {first!r} takes the fixed shape {spec.shape}")
+    return state
+
+
+def _streamed(graph: Graph, axes: Mapping[str, int], lengthens_chunks: bool) -> ExplicitState:
+    """`axes` are found once, for a free batch size: with a fixed one, a reshape that folds the
+    steps into the batch looks as if it mixed them."""
+    rewriter = Rewriter(graph)
+    memory = Memory(rewriter.builder, lengthens_chunks)
+
     def rule(node: Node, *inputs: Tensor) -> Outputs | None:
         if node.outputs[0] not in axes:
             return None
@@ -138,18 +157,9 @@ def for_chunks(graph: Graph, lengthens_chunks: bool = False) -> ExplicitState:
             raise reads_ahead(node)
         return outputs
 
-    shapes = streamed_shapes(graph)
-    try:
-        rewriter = Rewriter(rewritten(specialised(graph, shapes), plain_masks))
-        axes, memory = time_axes(rewriter.graph), Memory(rewriter.builder, lengthens_chunks)
-        rewriter.run(rule)
-    except ShapeError as error:
-        raise StreamError(f"cannot stream: {error}; it needs the whole sequence") from error
-    for spec, shape in zip(graph.inputs, shapes, strict=True):
-        if STEPS in shape and isinstance(spec.shape[shape.index(STEPS)], int):
-            first = next((n.layer for n in graph.nodes if spec.name in n.inputs), spec.name)
-            raise StreamError(f"cannot stream: layer {first!r} takes the fixed shape {spec.shape}")
-    return _finished(rewriter, memory, partial(for_chunks, lengthens_chunks=lengthens_chunks))
+    rewriter.run(rule)
+    again = partial(_streamed, axes=axes, lengthens_chunks=lengthens_chunks)
+    return _finished(rewriter, memory, again)
 
 
 def _finished(

@@ -3,8 +3,10 @@ import pytest
 from hypothesis import given, strategies
 from numpy.testing import assert_allclose, assert_array_equal
 
+import kerasbridge
 from reference_engine import GRU, LSTM, Bidirectional, Dense, Flatten, Masking, StreamError
 from tests.engine.models import CELLS, conv, model_of, noise
+from tests.keras_files import layer, recurrent, write_model
 
 ALL = {"return_sequences": True}
 CAUSAL = {
@@ -45,6 +47,15 @@ def test_last_step_model_gives_its_output_so_far(cuts):
     model, x = model_of(Masking(0.0), LSTM(2, 3), Dense(3, 1)), padded()
     for end, y in zip([*cuts, STEPS], streamed(model, np.split(x, cuts, 1)), strict=True):
         assert_allclose(y, model.predict(x[:, :end]), atol=1e-6)
+
+
+def test_steps_folded_into_the_batch_stream_several_rows(tmp_path):
+    wrapped = {"class_name": "Flatten", "config": {"name": "flat"}}
+    layers = layer("TimeDistributed", "each", layer=wrapped), recurrent("GRU", "gru", 6, 2)
+    model = kerasbridge.load(write_model(tmp_path / "m.h5", (None, 3, 2), *layers))
+    x = noise(3, 5, 3, 2)
+    *_, last = streamed(model, np.split(x, [2], 1))
+    assert_allclose(last, model.predict(x), atol=1e-6)
 
 
 def test_stream_leaves_its_state_alone():
