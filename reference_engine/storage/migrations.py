@@ -12,10 +12,11 @@ _DROPOUT_STYLES = {
     "GaussianDropout": "gaussian",
     **{f"SpatialDropout{axes}D": "spatial" for axes in (1, 2, 3)},
 }
+_MERGE_MODES = {"Concat": "concat", "add": "sum", "multiply": "mul"}
 
 
 def _from_version_1(document: Document) -> None:
-    """Version 2 says outright which constants are weights, and where dropout is applied."""
+    """Version 2 says which constants are weights, how directions merge, and where dropout is."""
     rates = document["metadata"].pop("dropout", {})
     for call in document["layers"]:
         call.update(config=rates.get(call["name"], {}), mask=None)
@@ -26,7 +27,26 @@ def _from_version_1(document: Document) -> None:
             named = not re.search(r"/constant([#_]\d+)?$", name)
             learnt = kinds.get(layers.get(name)) not in ("Normalization", "Rescaling")
             op["trainable"] = named and learnt and op["of"] == "float"
+    _record_merge_modes(document)
     _insert_dropout(document)
+
+
+def _record_merge_modes(document: Document) -> None:
+    """A Bidirectional's mode shows in the node that joins its halves, and in a halving after it."""
+    nodes, modes = document["nodes"], dict[str, str]()
+    operation = {name: op.get("function", op["op"]) for name, op in document["ops"].items()}
+    halves = {n["outputs"][0] for n in nodes if "return_sequences" in document["ops"][n["op"]]}
+    sums = {}
+    for node in nodes:
+        layer, kind = node["layer"], operation[node["op"]]
+        if kind in _MERGE_MODES and halves.issuperset(node["inputs"]):
+            modes[layer] = _MERGE_MODES[kind]
+            sums[node["outputs"][0]] = layer if kind == "add" else None
+        elif kind == "multiply" and sums.get(node["inputs"][0]) == layer:
+            modes[layer] = "ave"
+    for call in document["layers"]:
+        if call["kind"] == "Bidirectional" and call["name"] in modes:
+            call["config"] = call["config"] | {"merge_mode": modes[call["name"]]}
 
 
 def _insert_dropout(document: Document) -> None:

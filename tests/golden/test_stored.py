@@ -36,7 +36,7 @@ def test_stored_files_open(version, tmp_path):
     assert kinds == set(OPS) if version == FORMAT_VERSION else kinds > {"LSTM", "Dropout"}
 
 
-def test_version_1_keeps_its_dropout_and_its_trained_constants(tmp_path):
+def test_version_1_keeps_its_dropout_merges_and_trained_constants(tmp_path):
     """As a new conversion of the same file has them, wherever version 1 could tell."""
     with tarfile.open(FIXTURES / "fused-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -52,6 +52,12 @@ def test_version_1_keeps_its_dropout_and_its_trained_constants(tmp_path):
     def dropout(graph):
         return {node.layer: node.op.rate for node in graph.nodes if node.op.kind == "Dropout"}
 
+    def merges(graph):
+        calls = [call for call in graph.layers if call.kind == "Bidirectional"]
+        return {call.name: call.config.get("merge_mode") for call in calls}
+
+    # In this one, other ops lie between the halves and their merge.
+    assert merges(old) == merges(new) | {"bidirectional_3": None}
     assert trained(old) == trained(new) != set()
     # The other dropout layers share their input with layers that version 1 does not tell apart.
     assert dropout(old) == {"dropout_9": dropout(new)["dropout_9"]}
