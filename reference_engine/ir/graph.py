@@ -38,7 +38,7 @@ class LayerCall(NamedTuple):
 
     name: str  # inside nested models, the path: `encoder/lstm`
     kind: str  # the source's class name
-    call: int  # counts the calls of a shared layer
+    call: int  # which call of a shared layer, in the order in which the model was built
     inputs: tuple[str, ...]
     outputs: tuple[str | None, ...]  # None where nothing needs the output
     notes: tuple[str, ...] = ()  # what was rewritten, or taken to mean what

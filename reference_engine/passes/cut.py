@@ -110,10 +110,12 @@ def _outputs_of(
     text: str, calls: list[tuple[int, LayerCall]], number: int | None, output: int | None
 ) -> list[_End]:
     name = calls[0][1].name
-    if (number is None and len(calls) > 1) or (number or 0) >= len(calls):
-        choices = f"{name}@0 to {name}@{len(calls) - 1}"
-        raise CutError(f"layer {name!r} is called {len(calls)} times; choose from {choices}")
-    place, call = calls[number or 0]
+    chosen = [(place, call) for place, call in calls if number in (None, call.call)]
+    if len(chosen) != 1:
+        numbers = sorted(call.call for _, call in calls)
+        choices = f"{name}@{numbers[0]} to {name}@{numbers[-1]}" if len(calls) > 1 else name
+        raise CutError(f"layer {name!r} is called {len(calls)} time(s); choose from {choices}")
+    place, call = chosen[0]
     if (output or 0) >= len(call.outputs):
         raise CutError(f"{text!r} is past the outputs of {name!r}: 0 to {len(call.outputs) - 1}")
     ends = []

@@ -150,6 +150,22 @@ def test_the_calls_of_a_shared_layer_are_numbered(k, save):
     check(both_forms(path, inputs=["shared@0"]), X, shared(X))
 
 
+def test_calls_are_numbered_in_the_order_of_building(k, save):
+    """Keras runs the second call first here, since it lies deeper."""
+    a, b, x = (k.Input((6, 2), name=name) for name in "abx")
+    dense = k.Dense(2, name="dense")
+    inner = k.Model(x, dense(dense(x)), name="inner")
+    first, second = inner(a), inner(b)
+    path = save(k.Model([a, b], k.Subtract()([first, k.Dense(2)(second)])))
+    outputs = ["inner@0", "inner@1", "inner/dense@0", "inner/dense@2"]
+    expected = [inner(X), inner(2 * X), dense(X), dense(2 * X)]
+    check(both_forms(path, outputs=outputs), [X, 2 * X], expected)
+    parts = both_forms(path, inputs=["inner/dense@2"], outputs=["inner@1"])
+    check(parts, X, dense(X))
+    kept = kerasbridge.convert(path, path.with_name("part.safetensors"), outputs=["inner@1"])
+    check([kerasbridge.load(kept, outputs=["inner/dense@2"])], X, dense(X))
+
+
 def test_shapes_are_for_the_inputs_that_remain(k, save):
     labels, x = k.Input((1,), name="labels"), k.Input((None, 2), name="x")
     pooled = k.GlobalMaxPooling1D(name="pooled")(x)

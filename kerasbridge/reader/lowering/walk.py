@@ -63,7 +63,7 @@ class Walk:
         self.unpadded = having_lost("output_padding", self.model)
         self._learned: set[str] = set()  # the outputs of layers with trained weights
         self._refused_at_end: dict[str, Failure] = {}
-        self._counts: Counter[str] = Counter()
+        self._number = 0  # of the call that is being lowered; see `LayerCall.call`
         self._stack: list[Layer] = []
         self.builder = BoundedBuilder(self.model)
 
@@ -100,10 +100,13 @@ class Walk:
                 self._check_shape(ref, parts[index])
             return result if ref.index is None else parts[index]
 
+        outer_number = self._number
         for spec, index, call in schedule(model):
             args, kwargs = map_leaves(value, (call.args, call.kwargs))
             layer = Layer(spec, args, kwargs, self, training=bool(outer and outer.training))
+            self._number = outer_number * len(spec.calls) + index
             results[spec.name, index] = self._record(layer, outer)
+        self._number = outer_number
         outputs = [value(ref) for ref in model.outputs]
         return outputs[0] if len(outputs) == 1 else outputs
 
@@ -148,11 +151,10 @@ class Walk:
         parts = [] if spec.model else list(spec.walk())
         notes = tuple(dict.fromkeys([note for part in parts for note in part.notes] + layer.notes))
         mask = next((y.mask.name for y in _tensors(result)[:1] if y.mask is not None), None)
-        number, config = self._counts[path], _plain_settings(spec)
+        number, config = self._number, _plain_settings(spec)
         self.calls.append(
             LayerCall(path, spec.source_kind, number, inputs, outputs, notes, config, mask)
         )
-        self._counts[path] += 1
         if not spec.config.get("trainable", True) or builder.layer in self.frozen:
             self.frozen.add(path)
         return result
@@ -166,7 +168,7 @@ class Walk:
             and (count := self.part.outputs_named(path)) > 1
         ):
             outputs *= count + 1
-        for index, shape in self.part.selected_inputs(path, self._counts[path]):
+        for index, shape in self.part.selected_inputs(path, self._number):
             for place in (
                 range(len(outputs)) if index is None else range(len(outputs))[index : index + 1]
             ):
