@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from kerasbridge.errors import ConversionError
 
 if TYPE_CHECKING:
-    from kerasbridge import testing
+    from kerasbridge import keras, testing
     from kerasbridge.api import convert, load
     from kerasbridge.reader.live import from_keras
     from kerasbridge.targets.torch.importing.module import from_torch
@@ -17,6 +17,7 @@ __all__ = [
     "convert",
     "from_keras",
     "from_torch",
+    "keras",
     "load",
     "load_weights",
     "testing",
@@ -33,8 +34,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "testing":
-        return import_module("kerasbridge.testing")
+    if name in ("keras", "testing"):
+        return import_module(f"kerasbridge.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'kerasbridge' has no attribute {name!r}")
     return getattr(import_module(f"kerasbridge.{_HOMES[name]}"), name)

@@ -6,13 +6,14 @@ from typing import Any
 import click
 
 from kerasbridge.cli.process import orderly_exit
+from kerasbridge.cli.program import Handover, start
 
 
 class _Commands(click.Group):
     """Each command is a module here, loaded only when it is called."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return ["convert", "predict", "inspect", "verify", "refit"]
+        return ["convert", "predict", "inspect", "verify", "refit", "run"]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
@@ -22,6 +23,13 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with orderly_exit():
             return super().invoke(ctx)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().main(*args, **kwargs)
+        except Handover as handover:
+            program = handover.argv, handover.is_module
+        start(*program)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

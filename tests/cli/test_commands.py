@@ -7,7 +7,7 @@ import reference_engine
 from tests.corpus import FIXTURES, assert_close
 from tests.keras_files import dense, layer, recurrent, write_model
 
-COMMANDS = ["convert", "predict", "inspect", "verify", "refit"]
+COMMANDS = ["convert", "predict", "inspect", "verify", "refit", "run"]
 
 
 def test_convert_writes_beside_the_model_and_says_what_it_did(run, tmp_path):

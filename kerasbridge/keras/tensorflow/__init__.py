@@ -1,0 +1,14 @@
+"""What `import tensorflow` gives. `paths.BORROWED` lists the modules that lend it their names."""
+
+from importlib import import_module
+from typing import Any
+
+from kerasbridge.keras.unsupported import fallback
+
+_fallback = fallback(__name__)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("__version__", "VERSION"):
+        return import_module("kerasbridge.keras.versions").tensorflow_version()
+    return _fallback(name)
