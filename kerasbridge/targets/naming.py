@@ -1,7 +1,7 @@
 """The names and input types under which a model is known in a target."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ from reference_engine.ir.shapes import dtype_of
 
 
 class Names:
-    """Hands out distinct names, as `spell` writes them for the target."""
+    """Hands out distinct names, as `spell` writes them for the target, and none `reserved`."""
 
-    def __init__(self, spell: Callable[[str], str]) -> None:
+    def __init__(self, spell: Callable[[str], str], reserved: Set[str] = frozenset()) -> None:
         self.spell = spell
-        self._taken: set[str] = set()
+        self._taken = set(reserved)
         self._counts: Counter[str] = Counter()
 
     def claim(self, wanted: str) -> str:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ascontiguousarray, empty
+from numpy import ascontiguousarray
 
 from reference_engine.fast import compiler
 from reference_engine.fast.conv_loop import BLOCK, Slide, memory_size, per_channel, slide
@@ -21,6 +21,7 @@ from reference_engine.ops import Conv, Dense, Pool
 from reference_engine.ops.windows import Window
 from reference_engine.utils import threads
 from reference_engine.utils.arrays import Array
+from reference_engine.utils.buffers import MIN_BYTES, recycled
 from reference_engine.utils.cache import remember
 from reference_engine.utils.quiet import quietly
 
@@ -34,6 +35,7 @@ class _Prepared(NamedTuple):
 
     compute: Callable[[Array, Array], Any]  # from the padded input into the output
     y_shape: tuple[int, ...]
+    allocate: Callable[..., Array] = np.empty
     pad: Callable[[Array], Array] | None = None
     activate: Callable[[Array], Array] | None = None  # unless `compute` has done so
 
@@ -42,8 +44,9 @@ def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
     def run(x: Array) -> tuple[Array, ...]:
         weights: Any = op.weights
         key = x.shape, threads.limit
-        compute, shape, pad, activate = weights.cache.get(key) or _prepare(op, weights, *key)
-        y = empty(shape, FLOAT)
+        prepared = weights.cache.get(key) or _prepare(op, weights, *key)
+        compute, shape, allocate, pad, activate = prepared
+        y = allocate(shape, FLOAT)
         compute(ascontiguousarray(pad(x) if pad else x, FLOAT), y)
         return (activate(y) if activate else y,)
 
@@ -98,7 +101,9 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
         task_filters=task_filters,
     )
     compute = runner(compiler.kernel(slide), job, memory_size(job))
-    return remember(weights.cache, (shape, limit), _Prepared(compute, y_shape, pad, activate))
+    allocate = recycled if 4 * rows * filters > MIN_BYTES else np.empty
+    prepared = _Prepared(compute, y_shape, allocate, pad, activate)
+    return remember(weights.cache, (shape, limit), prepared)
 
 
 def _finish(activation: Activation, whole_rows: bool) -> tuple[int | None, Any]:

@@ -14,6 +14,7 @@ from reference_engine.fast.vector import ACTIVATIONS
 from reference_engine.functions.activations import Activation
 from reference_engine.ops import Attention, BatchNorm
 from reference_engine.utils.arrays import Array
+from reference_engine.utils.buffers import MIN_BYTES, recycled
 from reference_engine.utils.quiet import quietly
 
 
@@ -68,7 +69,7 @@ def _sweeper(routine: int) -> Callable[..., Array]:
     kernel = compiler.kernel(sweep)
 
     def run(x: Array, width: int, other: Array | None = None) -> Array:
-        y = empty(x.shape, FLOAT)
+        y = recycled(x.shape, FLOAT) if x.nbytes > MIN_BYTES else empty(x.shape, FLOAT)
         kernel(routine, x.size // (width or 1), width, ascontiguousarray(x, FLOAT), y, other)
         return y
 

@@ -20,9 +20,9 @@ def by_gate(matrix: Array, gates: int) -> Array:
     return matrix.reshape(len(matrix), gates, -1).swapaxes(0, 1)
 
 
-def multiplier(matrices: Array, rows: int) -> Function:
+def multiplier(matrices: Array, row_by_row: bool) -> Function:
     """`h @ matrices`. BLAS would repack them for two or three rows, but not for one at a time."""
-    if 1 < rows < 4 and matrices.size > 4 * FEW:
+    if row_by_row and matrices.size > 4 * FEW:
         return lambda h: (h[:, None] @ matrices[..., None, :, :])[..., 0, :]
     return matrices.__rmatmul__
 

@@ -110,6 +110,10 @@ class Recurrent(TrainableOp, Recurrence):
     def state_shapes(self, shape: Shape) -> list[Shape]:
         return [self.state_shape(shape)] * len(self.state_names)
 
+    def zero_state(self, shape: Shape) -> State:
+        sizes: Any = self.state_shape(shape)
+        return (np.zeros(sizes, self.dtype),) * len(self.state_names)
+
     def record(
         self,
         x: Array,
@@ -163,19 +167,21 @@ class Recurrent(TrainableOp, Recurrence):
         raise NotImplementedError
 
     def stepper(self, rows: int) -> Step:
-        recurrent, gate = (
-            by_gate(self.weights["recurrent_kernel"], len(self.gates)),
-            self._gate.function,
-        )
-        bias = self.weights.get("recurrent_bias")
+        row_by_row, few = 1 < rows < 4, rows * self.units * len(self.gates) < FEW
+        return self.derived((row_by_row, few), lambda: self._array_step(row_by_row, few))
+
+    def _array_step(self, row_by_row: bool, few: bool) -> Step:
+        recurrent = by_gate(self.weights["recurrent_kernel"], len(self.gates))
+        bias, gate = self.weights.get("recurrent_bias"), self._gate.function
 
         def times(blocks: int | slice) -> Function:
-            product = multiplier(recurrent[blocks], rows)
+            product = multiplier(recurrent[blocks], row_by_row)
             return product if bias is None else partial(with_last_bias, product, bias)
 
-        # On few elements, one call for all the blocks is quicker, even with the candidate.
-        few = rows * self.weights["bias"].size < FEW
-        return self.cell(times, gate if few else partial(Activated, gate), self.activation.function)
+        # One call for all the gates also covers an LSTM's candidate, which pays on few elements.
+        together = few or not isinstance(self, LSTM)
+        gates = gate if together else partial(Activated, gate)
+        return self.cell(times, gates, self.activation.function)
 
     @property
     def _gate(self) -> Activation:

@@ -14,6 +14,7 @@ from reference_engine.ir.shapes import Dim, Shape, TensorType, check_size, fixed
 from reference_engine.ir.tensor import Operand, Outputs, Tensor, apply, replace_node
 from reference_engine.ops.memory import Memory
 from reference_engine.utils.arrays import Array, packed_copy, per_channel
+from reference_engine.utils.buffers import recycled
 
 Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
 Padding = Literal["same"] | Pads  # `same` is TensorFlow's: ceil(size / stride) positions
@@ -72,7 +73,8 @@ class Window(NamedTuple):
             return x
         sizes = list(zip(x.shape[1:-1], pads, strict=True))
         shape = (len(x), *(n + sum(pad) for n, pad in sizes), x.shape[-1])
-        padded = np.full(shape, fill, x.dtype) if fill else np.zeros(shape, x.dtype)
+        padded = recycled(shape, x.dtype)
+        padded.fill(fill)
         padded[:, *(slice(pad[0], pad[0] + n) for n, pad in sizes)] = x
         return padded
 
@@ -125,7 +127,7 @@ def convolve(x: Array, kernel: Array, window: Window) -> Array:
         pairs = zip(np.split(x, groups, axis=-1), np.split(kernel, groups, axis=-1), strict=True)
         return np.concatenate([convolve(*pair, window) for pair in pairs], axis=-1)
     patches = window.view(x)
-    y = np.empty((*patches.shape[: x.ndim - 1], filters), x.dtype)
+    y = recycled((*patches.shape[: x.ndim - 1], filters), x.dtype)
     _multiply_patches(patches, kernel.reshape(-1, filters), y)
     return y
 

@@ -10,8 +10,12 @@ from reference_engine.functions.activations import Activation
 
 def typed(value: Any, annotation: Any) -> Any:
     """A JSON value as the type that a field declares."""
+    if _is_exactly(value, annotation):
+        return value
     origin, options = get_origin(annotation), get_args(annotation)
     if origin in (Union, UnionType):
+        if type(value) in options and _is_exactly(value, type(value)):
+            return value
         for option in options:
             try:
                 return typed(value, option)
@@ -30,6 +34,8 @@ def typed(value: Any, annotation: Any) -> Any:
         return Activation(typed(value["name"], str), typed(value["parameter"], float | None))
     elif annotation is float and type(value) is int:
         return float(value)
-    elif type(value) is annotation and (annotation is not int or abs(value) < 1 << 62):
-        return value
     raise FileError(f"{value!r:.60} is not of the type {annotation}")
+
+
+def _is_exactly(value: object, annotation: object) -> bool:
+    return type(value) is annotation and not (isinstance(value, int) and abs(value) >= 1 << 62)

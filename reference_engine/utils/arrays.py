@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from reference_engine.utils.buffers import recycled
+
 Array: TypeAlias = np.ndarray[Any, Any]
 
 SHORT = 32  # elements in a last axis
@@ -32,7 +34,9 @@ def packed_copy(x: Array) -> Array:
     if x.size < _MANY or not axis or not 1 < run // x.itemsize < 2 * SHORT:
         return np.ascontiguousarray(x)
     runs = x.reshape(*x.shape[:axis], -1).view(f"V{run}")
-    return np.ascontiguousarray(runs).view(x.dtype).reshape(x.shape)
+    packed = recycled(runs.shape, runs.dtype)
+    packed[...] = runs
+    return packed.view(x.dtype).reshape(x.shape)
 
 
 def has_short_rows(x: Array) -> bool:

@@ -23,11 +23,7 @@ BUILTINS = frozenset(dir(builtins))
 
 def identifiers(reserved: Iterable[str]) -> Names:
     """A source of distinct identifiers that are neither keywords nor `reserved`."""
-    names = Names(_identifier)
-    for name in {*reserved, *keyword.kwlist}:
-        if name == _identifier(name):
-            names.claim(name)
-    return names
+    return Names(_identifier, {*reserved, *keyword.kwlist})
 
 
 def _identifier(wanted: str) -> str:

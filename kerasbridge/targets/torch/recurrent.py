@@ -12,9 +12,9 @@ from kerasbridge.targets.torch.program import Program, call, emits, unless
 from reference_engine.functions.activations import SIGMOID, TANH, Activation
 from reference_engine.ir.graph import Node
 from reference_engine.ir.shapes import free
+from reference_engine.ir.tensor import Outputs, Tensor
 from reference_engine.ops import GRU, LSTM, Recurrence, Recurrent, SimpleRNN
 from reference_engine.passes.decompose import masked_steps_show_state
-from reference_engine.tracing import Tensor
 
 _RELU = Activation("relu")
 
@@ -26,11 +26,18 @@ def is_native(op: Any) -> bool:
     return has_module and (op.activation, op.gate_activation) == (TANH, SIGMOID)
 
 
-def masked_output_unless_native(node: Node, *inputs: Tensor) -> Any:
-    """The rule that leaves `masked_output="zero"` only where `run_masked` gives it."""
+def needs_masking_nodes(node: Node) -> bool:
+    """Whether masked steps give something else than `run_masked` or `scan` would give."""
     op = node.op
-    zeroes = isinstance(op, Recurrent) and op.masked_output == "zero" and op.return_sequences
-    return None if zeroes and is_native(op) else masked_steps_show_state(node, *inputs)
+    if not isinstance(op, Recurrence) or not any(node.inputs[1:2]):
+        return False
+    if op.masked_output == "previous":  # which is the state, if that starts at zero
+        return len(node.inputs) > 2
+    return op.masked_output == "zero" and not (op.return_sequences and is_native(op))
+
+
+def masked_output_unless_native(node: Node, *inputs: Tensor) -> Outputs | None:
+    return masked_steps_show_state(node, *inputs) if needs_masking_nodes(node) else None
 
 
 def pair_directions(program: Program) -> None:

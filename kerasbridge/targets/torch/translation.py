@@ -11,7 +11,6 @@ from kerasbridge.targets.torch import (  # noqa: F401 - importing a family regis
 )
 from kerasbridge.targets.torch.program import EMITTERS, Program, Value, call, emits, unless
 from reference_engine.ir.graph import Graph, Node
-from reference_engine.ir.tensor import Outputs, Tensor
 from reference_engine.ops import Dropout, Recurrent, Resize, Scan
 from reference_engine.passes.decompose import decomposed
 from reference_engine.passes.prune import pruned
@@ -19,19 +18,20 @@ from reference_engine.passes.rewriting import rewritten
 
 
 def prepared(graph: Graph) -> Graph:
+    """The graph with only the ops and settings that have an emitter."""
+
     def stays(node: Node) -> bool:
         match node.op:
             case Recurrent():
                 return recurrent.is_native(node.op)
+            case Resize():
+                return windows.interpolates(node.op, graph.types[node.outputs[0]].rank)
             case Dropout(style=style) as op:
                 return style != "gaussian" and op.fits(graph.types[node.outputs[0]])
         return has_emitter(node.op, EMITTERS)
 
-    def resize_unless_native(node: Node, *inputs: Tensor) -> Outputs | None:
-        foreign = isinstance(node.op, Resize) and not windows.interpolates(node.op, inputs[0].ndim)
-        return node.op.decompose(*inputs) if foreign else None
-
-    graph = rewritten(graph, recurrent.masked_output_unless_native, resize_unless_native)
+    if any(map(recurrent.needs_masking_nodes, graph.nodes)):
+        graph = rewritten(graph, recurrent.masked_output_unless_native)
     return pruned(decomposed(graph, stays))
 
 
