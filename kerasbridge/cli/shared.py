@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 import click
 
@@ -47,7 +47,7 @@ def _sizes(text: str) -> Sizes:
     return tuple(int(size) if size.isdecimal() else None for size in sizes)
 
 
-def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
+def takes_model(command: Callable[..., None]) -> Callable[..., None]:
     """Add MODEL and its options, which reach the command as one `Source`, and turn refusals
     into exit status 2."""
 
@@ -90,7 +90,7 @@ def takes_model(command: Callable[..., Any]) -> Callable[..., Any]:
         outputs: tuple[str, ...],
         starts: tuple[str, ...],
         input_shape: tuple[Sizes, ...],
-        **rest: Any,
+        **rest: object,
     ) -> None:
         try:
             source = Source(
@@ -123,9 +123,5 @@ def progress_bar(label: str, wanted: bool = True) -> Iterator[Progress | None]:
     if not wanted or not sys.stderr.isatty():
         yield None
         return
-    from rich.console import Console
-    from rich.progress import Progress as Bar
-
-    with Bar(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+    with click.progressbar(length=100, label=label, file=sys.stderr) as bar:
+        yield lambda done, total: bar.update(100 * done // max(total, 1) - bar.pos)

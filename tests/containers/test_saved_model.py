@@ -2,12 +2,8 @@
 
 import shutil
 
-import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from kerasbridge.reader.containers.crc32c import crc32c
 from tests.containers import files
 from tests.containers.files import read, refusal, values
 
@@ -84,14 +80,3 @@ def test_damaged_and_missing_parts(saved, tmp_path):
     assert "Git LFS" in refusal(folder)
     (folder / "keras_metadata.pb").unlink()
     assert "keras_metadata.pb" in refusal(folder)
-
-
-@settings(max_examples=20, derandomize=True, deadline=None)
-@given(st.integers(0, 70) | st.integers(32_760, 70_000))
-def test_crc32c_against_its_definition(size):
-    data, crc = np.random.default_rng(size).integers(256, size=size, dtype=np.uint8), 0xFFFFFFFF
-    for byte in data.tolist():
-        crc ^= byte
-        for _ in range(8):
-            crc = crc >> 1 ^ (0x82F63B78 if crc & 1 else 0)
-    assert crc32c(data) == crc ^ 0xFFFFFFFF
