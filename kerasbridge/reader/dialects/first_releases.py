@@ -120,9 +120,20 @@ def _span(text: str) -> Span | None:
     return Span(*(tuple(map(int, end.split("."))) for end in (first, last or "9")))
 
 
+def parse_spans(columns: list[str]) -> list[Span | None]:
+    return list(map(_span, columns))
+
+
+def is_within(release: Release, spans: list[Span | None]) -> bool:
+    span = spans[_COLUMNS[release.family]]
+    if span is None:
+        return False
+    return span.first <= release.version and release.version[: len(span.last)] <= span.last
+
+
 def _table(text: str) -> dict[str, list[Span | None]]:
     rows = [line.split(maxsplit=3) for line in text.strip().splitlines()]
-    return {name: list(map(_span, spans)) for *spans, names in rows for name in names_of(names)}
+    return {name: parse_spans(spans) for *spans, names in rows for name in names_of(names)}
 
 
 CLASSES, ACTIVATIONS = _table(_CLASSES), _table(_ACTIVATIONS)

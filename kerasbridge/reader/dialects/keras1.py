@@ -11,7 +11,7 @@ from kerasbridge.reader.raw import StoredWeights
 from kerasbridge.reader.spec import LayerSpec, ModelSpec
 
 _KINDS = {"TimeDistributedDense": "Dense", "Deconvolution2D": "Conv2DTranspose"}
-_KEYS = {
+KEYS = {
     "inner_activation": "recurrent_activation",
     "bias": "use_bias",
     "nb_filter": "filters",
@@ -28,23 +28,31 @@ _KEYS = {
     "dropout_U": "recurrent_dropout",
 }
 _GATED = ("LSTM", "GRU", "ConvLSTM2D")
-_KERNEL_SIZES = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
+KERNEL_SIZES = ("nb_row", "nb_col", "kernel_dim1", "kernel_dim2", "kernel_dim3")
+
+
+def modern_kind(name: str) -> str:
+    return _KINDS.get(name) or re.sub("(Atrous)?Convolution", "Conv", name)
 
 
 def modernise_config(layer: LayerSpec) -> None:
     if layer.kind == "Lambda":
         return
-    layer.kind = _KINDS.get(layer.kind) or re.sub("(Atrous)?Convolution", "Conv", layer.kind)
-    config = layer.config = {_KEYS.get(key, key): value for key, value in layer.config.items()}
+    layer.kind = modern_kind(layer.kind)
+    config = layer.config = {KEYS.get(key, key): value for key, value in layer.config.items()}
     if "output_dim" in config and layer.kind != "Embedding":
         config["units"] = config.pop("output_dim")
-    if size := [config.pop(key) for key in _KERNEL_SIZES if key in config]:
+    if size := [config.pop(key) for key in KERNEL_SIZES if key in config]:
         config["kernel_size"] = size
     if ordering := config.pop("dim_ordering", None):
         config["data_format"] = {"th": "channels_first", "tf": "channels_last"}[ordering]
     if layer.kind.startswith("ZeroPadding"):
-        config["padding"] = _padding(config["padding"], int(layer.kind[-2]))
-    if layer.kind in _GATED:
+        config["padding"] = modern_padding(config["padding"], int(layer.kind[-2]))
+    mark_per_gate(layer.kind, config)
+
+
+def mark_per_gate(kind: str, config: dict[str, Any]) -> None:
+    if kind in _GATED:
         config["per_gate"] = config.get("consume_less") != "gpu"
 
 
@@ -60,11 +68,12 @@ def share_dim_ordering(model: ModelSpec) -> None:
                 layer.problem = "it records no dim_ordering, and the other layers do not tell"
 
 
-def _padding(padding: Any, rank: int) -> Any:
+def modern_padding(padding: Any, rank: int) -> Any:
     if isinstance(padding, dict):
         sides = ("top", "bottom", "left", "right")[-2 * rank :]
         padding = [padding.get(f"{side}_pad", 0) for side in sides]
-    return [padding[:2], padding[2:]] if rank == 2 and len(padding) == 4 else padding
+    four_sides = isinstance(padding, list) and len(padding) == 4
+    return [padding[:2], padding[2:]] if rank == 2 and four_sides else padding
 
 
 def expect_per_gate(model: ModelSpec, stored: StoredWeights, writer: Writer) -> None:
