@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import ascontiguousarray
+from numpy import ascontiguousarray, empty
 
 from reference_engine.fast import compiler
 from reference_engine.fast.conv_loop import BLOCK, Slide, memory_size, per_channel, slide
@@ -35,7 +35,7 @@ class _Prepared(NamedTuple):
 
     compute: Callable[[Array, Array], Any]  # from the padded input into the output
     y_shape: tuple[int, ...]
-    allocate: Callable[..., Array] = np.empty
+    allocate: Callable[..., Array] = empty
     pad: Callable[[Array], Array] | None = None
     activate: Callable[[Array], Array] | None = None  # unless `compute` has done so
 
@@ -101,7 +101,7 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
         task_filters=task_filters,
     )
     compute = runner(compiler.kernel(slide), job, memory_size(job))
-    allocate = recycled if 4 * rows * filters > MIN_BYTES else np.empty
+    allocate = recycled if 4 * rows * filters > MIN_BYTES else empty
     prepared = _Prepared(compute, y_shape, allocate, pad, activate)
     return remember(weights.cache, (shape, limit), prepared)
 

@@ -29,7 +29,7 @@ class _Loan:
 
 def recycled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """`np.empty`, for numbers."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    size = int(math.prod(shape)) * np.dtype(dtype).itemsize
     if (free := _FREE.get(bits := (size - 1).bit_length())) is None:
         return np.empty(shape, dtype)
     try:

@@ -7,7 +7,7 @@ from reference_engine.ir.shapes import BATCH
 from reference_engine.ops import Conv
 from reference_engine.utils.buffers import recycled
 
-SHAPE = (300, 300)
+SHAPE = (300, np.int64(300))
 
 
 def test_memory_is_reused_only_after_its_last_view_is_gone():

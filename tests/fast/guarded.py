@@ -55,6 +55,7 @@ def guarded_garbage(shape, dtype):
 def main(count):
     for module in (recurrent, feedforward, rowwise, conv_lstm):
         module.empty, module.ascontiguousarray = guarded_garbage, guarded_copy
+    feedforward.recycled = rowwise.recycled = guarded_garbage
     product.aligned_zeros = thread_pool.zeros = guarded_zeros
     thread_pool._STACK_FLOATS = 0
     for index in range(count):
