@@ -1,5 +1,6 @@
 """What `inspect` and `convert` tell about a model: first as data, then as text."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from kerasbridge.gates import LETTERS
@@ -13,6 +14,7 @@ from reference_engine.ir.shapes import Shape
 from reference_engine.models.summary import LayerView, layer_views
 from reference_engine.ops import Op, Recurrent
 from reference_engine.tracing import Tensor
+from reference_engine.utils.arrays import Array
 from reference_engine.utils.text import printable, table
 
 Facts = dict[str, Any]
@@ -34,6 +36,7 @@ def inspect(source: Source) -> Facts:
 
 
 def describe(graph: Graph) -> Facts:
+    """The facts of a model that converts."""
     layers = [_layer(view, graph) for view in layer_views(graph)]
     return {
         "writer": graph.metadata.get("writer"),
@@ -64,6 +67,7 @@ def _input(spec: Input) -> Facts:
 def _layer(view: LayerView, graph: Graph) -> Facts:
     return {
         "name": view.call.name,
+        "call": view.call.call,
         "class": view.call.kind,
         "output_shapes": [_shape(graph.types[name].shape) for name in view.call.outputs if name],
         "parameters": view.param_count,
@@ -84,9 +88,10 @@ def _cell(op: Op) -> str:
     return LETTERS[op.kind.removeprefix("Conv")] + variant
 
 
-def _stored_layer(name: str, kind: str | None, arrays: dict[str, Any], notes: list[str]) -> Facts:
+def _stored_layer(name: str, kind: str | None, arrays: dict[str, Array], notes: list[str]) -> Facts:
     return {
         "name": name,
+        "call": 0,
         "class": kind,
         "output_shapes": [],
         "parameters": sum(array.size for array in arrays.values()),
@@ -111,12 +116,28 @@ def _weights_only(raw: RawModel) -> Facts:
     return _incomplete(writer, layers, [{"layer": None, "reason": reason}])
 
 
-def _blocked(reading: Reading) -> Facts:
-    def arrays(layer: LayerSpec) -> dict[str, Any]:
-        return {f"{p.name}/{n}": array for p in layer.walk() for n, array in p.weights.items()}
+def _stored_layers(layers: Sequence[LayerSpec], prefix: str = "") -> Iterator[Facts]:
+    """A nested model follows its layers, as it does in a graph."""
+    for layer in layers:
+        path = prefix + layer.name
+        if layer.model:
+            yield from _stored_layers(layer.model.layers, f"{path}/")
+        arrays = {} if layer.model else _arrays(layer, layer.name)
+        yield _stored_layer(path, layer.source_kind, arrays, layer.notes)
 
+
+def _arrays(layer: LayerSpec, path: str) -> dict[str, Array]:
+    """By role, since the two halves of a Bidirectional may share a name."""
+    arrays = {f"{path}/{name}": array for name, array in layer.weights.items()}
+    parts = {part.name: part for part in layer.children} if layer.model else layer.inner
+    for role, part in parts.items():
+        arrays |= _arrays(part, f"{path}/{role}")
+    return arrays
+
+
+def _blocked(reading: Reading) -> Facts:
     walk = reading.lowered.walk
-    layers = [_stored_layer(s.name, s.source_kind, arrays(s), s.notes) for s in reading.spec.layers]
+    layers = list(_stored_layers(reading.spec.layers))
     calls = {call.name: call for call in walk.calls}
     for layer in layers:
         if call := calls.get(layer["name"]):
@@ -137,36 +158,38 @@ def _blocked(reading: Reading) -> Facts:
     return inputs | _incomplete(str(reading.writer), layers, blockers)
 
 
-def _tuple(shape: list[Any]) -> str:
-    return f"({', '.join(map(str, shape))}{',' * (len(shape) == 1)})"
+def _tuple(shape: Sequence[object]) -> str:
+    return f"({shape[0]},)" if len(shape) == 1 else f"({', '.join(map(str, shape))})"
 
 
 def layer_table(facts: Facts, full: bool) -> str:
     """One row for each layer. The short form leaves out those with nothing to say."""
+    shared = {layer["name"] for layer in facts["layers"] if layer["call"]}
     rows = [["Layer", "Class", "Output", "Parameters", "Weights", "Gates", "Notes"]]
     for layer in facts["layers"]:
         if full or layer["weights"] or layer["notes"]:
-            shapes = list(map(_tuple, layer["weights"].values()))
+            name, shapes = layer["name"], list(map(_tuple, layer["weights"].values()))
             rows.append(
                 [
-                    layer["name"],
+                    f"{name}@{layer['call']}" if full and name in shared else name,
                     layer["class"] or "",
                     " ".join(map(_tuple, layer["output_shapes"])),
                     f"{layer['parameters']:,}",
-                    " ".join(shapes[:8] + ["..."] * (len(shapes) > 8)),
+                    " ".join([*shapes[:8], "..."] if len(shapes) > 8 else shapes),
                     ", ".join(layer["cells"]),
                     "; ".join(layer["notes"]),
                 ]
             )
     columns = [
-        c
-        for c in zip(*rows, strict=True)
-        if any(c[1:]) and (full or c[0] not in ("Output", "Parameters"))
+        (title, *cells)
+        for title, *cells in zip(*rows, strict=True)
+        if any(cells) and (full or title not in ("Output", "Parameters"))
     ]
     return table(list(zip(*columns, strict=True))) if columns else ""
 
 
 def approximation(facts: Facts) -> list[str]:
+    """The line that marks a model from `refit`, or none."""
     match facts.get("approximate"):
         case {
             "held_out_rows": int(rows),
@@ -185,7 +208,8 @@ def approximation(facts: Facts) -> list[str]:
 
 def as_text(facts: Facts) -> str:
     head = [f"File:    {facts['file']} ({facts['container']})"]
-    head += [f"Writer:  {facts['writer']}"] * bool(facts["writer"])
+    if facts["writer"]:
+        head.append(f"Writer:  {facts['writer']}")
     for spec in facts.get("inputs", ()):
         saved = f", saved as {_tuple(spec['declared'])}" if spec["declared"] else ""
         head.append(f"Input:   {spec['name']} {_tuple(spec['shape'])} {spec['kind']}{saved}")

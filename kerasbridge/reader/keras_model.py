@@ -1,6 +1,7 @@
 """A converted model that still knows its Keras layers."""
 
 from collections.abc import Callable, Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +42,9 @@ class KerasModel(Model):
             if path == name:
                 return layer
             pending += [(f"{path}/{part.name}", part) for part in layer.layers]
-        raise KeyError(f"the model has no layer {name!r}")
+        paths = [path for path, _ in pending]
+        nearest = get_close_matches(str(name), paths, cutoff=0)
+        raise KeyError(f"the model has no layer {name!r}; the nearest names are {nearest}")
 
     def __reduce_ex__(self, protocol: object) -> tuple[Callable[..., object], tuple[type], object]:
         """A copy is a plain Model, so that it does not hold every weight twice."""

@@ -1,10 +1,9 @@
 """The part of a model that the user wants, and the sizes of its inputs."""
 
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from typing import Self
-
-import numpy as np
 
 from kerasbridge.errors import ConversionError
 from reference_engine.errors import CutError, ShapeError
@@ -29,22 +28,12 @@ class Part:
         input_shapes: Sequence[Sizes] | None,
     ) -> Self:
         """From what callers pass in Python, where a lone name needs no list."""
-        names = [
-            (given,) if isinstance(given, str) else tuple(given or ())
-            for given in (inputs, outputs)
-        ]
-        if not all(isinstance(name, str) for given in names for name in given):
-            raise TypeError("inputs and outputs are lists of layers' names")
-        return cls(names[0], names[1], tuple(map(_sizes, input_shapes or ())))
+        shapes = () if input_shapes is None else tuple(map(_sizes, input_shapes))
+        return cls(_names(inputs), _names(outputs), shapes)
 
     @property
     def is_cut(self) -> bool:
         return bool(self.inputs or self.outputs)
-
-    @property
-    def own_input_shapes(self) -> tuple[Sizes, ...]:
-        """Of the model's own inputs that remain. Those of `inputs` come after them."""
-        return self.input_shapes[: max(len(self.input_shapes) - len(self.inputs), 0)]
 
     def selected_inputs(self, layer: str, call: int) -> Iterator[tuple[int | None, Sizes | None]]:
         """Which outputs of this call become inputs, None being all, and their shapes if given."""
@@ -75,10 +64,17 @@ class Part:
 WHOLE = Part()
 
 
+def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
+    names = () if given is None else (given,) if isinstance(given, str) else tuple(given)
+    if isinstance(given, Set) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"inputs and outputs are lists of layers' names, not {given!r}")
+    return tuple(map(str, names))
+
+
 def _sizes(shape: Sizes) -> Sizes:
-    sizes = [shape] if isinstance(shape, int) else list(shape)
-    if isinstance(shape, int) or not all(
-        n is None or isinstance(n, int | np.integer) for n in sizes
-    ):
-        raise TypeError(f"input_shapes is a list of shapes, such as [(60, 5)], but has {shape!r}")
-    return tuple(None if size is None else int(size) for size in sizes)
+    try:
+        return tuple(None if size is None else operator.index(size) for size in shape)
+    except TypeError:
+        raise TypeError(
+            f"input_shapes is a list of shapes, such as [(60, 5)], but has {shape!r}"
+        ) from None

@@ -113,8 +113,10 @@ def _outputs_of(
     chosen = [(place, call) for place, call in calls if number in (None, call.call)]
     if len(chosen) != 1:
         numbers = sorted(call.call for _, call in calls)
-        choices = f"{name}@{numbers[0]} to {name}@{numbers[-1]}" if len(calls) > 1 else name
-        raise CutError(f"layer {name!r} is called {len(calls)} time(s); choose from {choices}")
+        if len(calls) == 1:
+            raise CutError(f"layer {name!r} is called only once; leave out the @{number}")
+        choices = f"{name}@{numbers[0]} to {name}@{numbers[-1]}"
+        raise CutError(f"layer {name!r} is called {len(calls)} times; choose from {choices}")
     place, call = chosen[0]
     if (output or 0) >= len(call.outputs):
         raise CutError(f"{text!r} is past the outputs of {name!r}: 0 to {len(call.outputs) - 1}")

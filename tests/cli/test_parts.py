@@ -30,12 +30,22 @@ def test_a_fused_file_takes_a_shape_and_a_cut(run):
     [
         ("--outputs=lsmt", "no layer 'lsmt'. The nearest names are ['lstm'"),
         ("--outputs=dense:1", "past the outputs of 'dense'"),
+        ("--outputs=dense@1", "called only once"),
         ("--input-shape=24,2", "(24, 2) does not fit"),
         ("--input-shape=24x1", "no shape such as 60,5"),
     ],
 )
 def test_mistakes_are_named(run, option, cause):
     assert cause in run("convert", "forecaster.h5", option, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "part", [{"outputs": {"lstm", "dense"}}, {"inputs": [0]}, {"input_shapes": [None]}]
+)
+def test_python_arguments_of_the_wrong_type_are_named(part):
+    """A set would give the outputs in any order."""
+    with pytest.raises(TypeError, match=r"lists? of"):
+        kerasbridge.load(FIXTURES / "forecaster.h5", **part)
 
 
 def test_a_shape_that_the_file_lacks(tmp_path):

@@ -5,6 +5,8 @@ import pytest
 
 import kerasbridge
 from kerasbridge import ConversionError
+from kerasbridge.inspection import as_text, inspect
+from kerasbridge.sources import Source
 from tests.cases import assert_matches, flat, live
 from tests.cases.weights import randomise
 from tests.exporters.onnx_runs import Exported
@@ -146,6 +148,7 @@ def test_the_calls_of_a_shared_layer_are_numbered(k, save):
     path = save(k.Model(x, shared(shared(x))))
     with pytest.raises(ConversionError, match="shared@0 to shared@1"):
         kerasbridge.load(path, outputs=["shared"])
+    assert "shared@1" in as_text(inspect(Source(path)))
     check(both_forms(path, outputs=["shared@0"]), X, shared(X))
     check(both_forms(path, inputs=["shared@0"]), X, shared(X))
 
@@ -175,6 +178,24 @@ def test_shapes_are_for_the_inputs_that_remain(k, save):
     assert all(part.graph.inputs[0].shape[1:] == (6, 2) for part in parts)
     with pytest.raises(ConversionError, match=r"one input shape for each of \['labels', 'x'\]"):
         kerasbridge.load(path, input_shapes=[(6, 2)])
+
+
+def test_each_output_of_a_layer_takes_a_shape(k, save):
+    source, target = k.Input((None, 2), name="source"), k.Input((None, 2), name="target")
+    _, *states = k.LSTM(3, return_state=True, name="encoder")(source)
+    model = k.Model([source, target], k.LSTM(3)(target, initial_state=states))
+    parts = both_forms(save(model), inputs=["encoder"], input_shapes=[(6, 2), (3,), (3,)])
+    check(parts, [X, *map(np.asarray, k.Model(source, states)(X))], model([X, X]))
+
+
+def test_a_blocked_model_lists_the_names_to_cut_at(k, save):
+    x, both = k.Input((6, 2)), k.Bidirectional(k.GRU(2), name="both")
+    inner = k.Sequential([k.Input((6, 2)), both], name="inner")
+    model = k.Model(x, k.Lambda(lambda x: x * 2, output_shape=(4,))(inner(x)))
+    facts = inspect(Source(save(model)))
+    assert facts["blockers"] and facts["parameters"] == model.count_params()
+    shapes = {layer["name"]: layer["output_shapes"] for layer in facts["layers"]}
+    assert shapes["inner/both"] == [["batch", 4]]
 
 
 def test_a_subclassed_model_offers_its_members(tmp_path):

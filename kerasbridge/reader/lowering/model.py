@@ -78,18 +78,20 @@ def _keras_names(model: ModelSpec) -> set[str]:
 
 def _declare_shapes(model: ModelSpec, part: Part, remaining: Callable[[], Sequence[Input]]) -> None:
     """Give the model's own inputs the user's shapes. After a cut, those are for the `remaining`."""
-    shapes, sources = part.own_input_shapes, input_layers(model)
+    shapes, layers = part.input_shapes, input_layers(model)
     if not shapes or any(layer.config.get("time_major") for layer in model.walk()):
         return
-    if len(shapes) < len(sources) and part.is_cut:
-        kept = {spec.name for spec in remaining()}
-        pairs = zip(model.input_keys or [source.name for source in sources], sources, strict=True)
-        sources = [source for name, source in pairs if name in kept]
-    if len(shapes) != len(sources):
-        names, count = [source.name for source in sources] + [*part.inputs], len(part.input_shapes)
-        raise ConversionError(f"it needs one input shape for each of {names}, but got {count}.")
-    for source, shape in zip(sources, shapes, strict=True):
-        declare_shape(source, shape)
+    names = model.input_keys or [layer.name for layer in layers]
+    sources = dict(zip(names, layers, strict=True))
+    if part.inputs or (part.outputs and len(shapes) < len(names)):
+        names = [spec.name for spec in remaining()]
+    if len(shapes) != len(names):
+        raise ConversionError(
+            f"it needs one input shape for each of {names}, but got {len(shapes)}."
+        )
+    for name, shape in zip(names, shapes, strict=True):
+        if name in sources:
+            declare_shape(sources[name], shape)
 
 
 def _lower_as(
