@@ -20,7 +20,7 @@ class _Commands(click.Group):
             return None
         return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         with orderly_exit():
             return super().invoke(ctx)
 

@@ -52,7 +52,7 @@ class NumberReader:
         self.saw_integer = False
 
     def read_row(self, row: int, columns: list[int], texts: list[str]) -> list[float]:
-        """Most rows can show nothing new about the mark, and need no look at each cell."""
+        """Once the decimal mark is settled, plain rows skip the checks of each cell."""
         settled = self.mark == "." and self.mark_is_decimal and not self.whole
         joined = "".join(texts)
         if _PLAIN.fullmatch(joined) if settled else self.saw_integer and _DIGITS.fullmatch(joined):
@@ -84,8 +84,8 @@ class NumberReader:
 
     def finish(self, delimiter: str) -> None:
         # Where semicolons separate columns, `1.234` beside `987` is likely to be in thousands.
-        doubtful = self.mark == "," or (self.mark == "." and delimiter == ";" and self.saw_integer)
-        if doubtful and not self.mark_is_decimal:
+        ambiguous = self.mark == "," or (self.mark == "." and delimiter == ";" and self.saw_integer)
+        if ambiguous and not self.mark_is_decimal:
             text, mark = self.first_marked.text, self.mark or ""
             raise BadCell(
                 self.first_marked,

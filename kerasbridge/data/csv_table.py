@@ -48,7 +48,7 @@ def read_table(path: Path, layout: Layout, window: int | None) -> FileRows:
 
 
 def _delimiter(text: IO[str], path: Path) -> str:
-    """Sniff a line of numbers, since titles mislead. A comma may be a decimal mark, so it waits."""
+    """Judge by a line of numbers, as titles mislead. A comma may be a decimal mark, so `;` wins."""
     lines = list(itertools.islice(filter(str.strip, text), _HEAD_ROWS))
     if any("\0" in line for line in lines):
         raise ConversionError(
@@ -67,7 +67,7 @@ def _delimiter(text: IO[str], path: Path) -> str:
 
 
 def _lines(text: IO[str]) -> Iterator[str]:
-    """On Windows, Python's `csv` often ends rows in CR CR LF, which hides no empty row."""
+    """Take CR CR LF, which Python's `csv` often writes on Windows, as one line ending."""
     previous = ""
     for line in text:
         if line != "\r\n" or not previous.endswith("\r"):
@@ -148,7 +148,9 @@ def _rejoined(row: _Row) -> _Row:
 def _columns(header: list[str], head: list[_Row]) -> list[int]:
     """The columns in use, without the wholly empty ones that spreadsheets leave."""
     first = head[0]
-    rows = [row.cells for row in head] + [header] * (len(header) == len(first.cells))
+    rows = [row.cells for row in head]
+    if len(header) == len(first.cells):
+        rows.append(header)
     used = {index for cells in rows for index, cell in enumerate(cells) if cell}
     columns = sorted(index for index in used if index < len(first.cells)) or [0]
     unnamed = len(header) == len(first.cells) > 1 and header[0] in ("", "Unnamed: 0")

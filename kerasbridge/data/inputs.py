@@ -43,6 +43,7 @@ def open_inputs(paths: Sequence[Path], model: Model, window: int | None = None) 
 
 
 def read_inputs(paths: Sequence[Path], model: Model, window: int | None = None) -> list[np.ndarray]:
+    """As `open_inputs`, but read into memory."""
     return [rows[:] for rows in open_inputs(paths, model, window)]
 
 
@@ -101,5 +102,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "\nIt passes through a temporary file: set TMPDIR to a larger disk." * full
+        remedy = (
+            "\nIt passes through a temporary file: set TMPDIR to a larger disk." if full else ""
+        )
         raise ConversionError(f"Cannot read {path}: {error.strerror or error}.{remedy}") from None

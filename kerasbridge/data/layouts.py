@@ -34,7 +34,7 @@ class Layout:
         )
 
     def widths(self, window: int | None) -> set[int]:
-        """The column counts that have a reading."""
+        """The numbers of columns that a table for this input may have."""
         if window:
             return {self.features, 1} if self._holds_one_series(window) else {self.features}
         if self.is_flat and not self.steps:
@@ -69,12 +69,11 @@ class Layout:
             )
         if count != (steps or count):
             # Even a multiple of the steps could be samples end to end, or one long series.
-            any_length = not isinstance(self.spec.shape[1], int)
+            remedy = f"For sliding windows over one long series, add --window {steps}."
+            if not isinstance(self.spec.shape[1], int):
+                remedy += f" To run all rows as one sequence, add --window {count}."
             raise self._refusal(
-                f"has {count} rows of steps",
-                f"For sliding windows over one long series, add --window {steps}."
-                + f" To run all rows as one sequence, add --window {count}." * any_length
-                + " Separate samples go on one row each.",
+                f"has {count} rows of steps", f"{remedy} Separate samples go on one row each."
             )
         return Samples(table, count, self._sample(count))
 

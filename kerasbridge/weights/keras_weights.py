@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
 
@@ -27,6 +26,7 @@ _ROLE = re.compile(r"/[^/]*$|_([WUb](_[a-z])?|gamma|beta|running_\w+|alphas)(_\d
 
 
 def contents(weights: StoredWeights, writer: Writer, places: list[Place]) -> Contents:
+    """The file's layers, in runs whose order is known."""
     groups = {name: arrays for name, arrays in weights.groups.items() if arrays}
     if weights.layout == "tree":
         if writer.releases[0].family == writer.family:  # or else the slope is not known
@@ -38,8 +38,8 @@ def contents(weights: StoredWeights, writer: Writer, places: list[Place]) -> Con
 
 
 def _tree_series(groups: dict[str, list[StoredArray]], writer: Writer) -> list[list[StoredOp]]:
-    """Paths count the layers of each class, as in `dense`, `dense_1`, and say no more of order."""
-    numbered: dict[str, list[tuple[Any, bool, StoredOp]]] = defaultdict(list)
+    """Paths such as `dense`, `dense_1` give the order within a class, but not between classes."""
+    numbered: dict[str, list[tuple[list[tuple[int, str]], bool, StoredOp]]] = defaultdict(list)
     for path, arrays in groups.items():
         half = next((half for half in _HALVES if f"/{half}_layer" in path), None)
         layer = re.sub("/(forward|backward)_layer", "", path)
@@ -104,7 +104,7 @@ def _cell(name: str, arrays: list[np.ndarray], half: Half, writer: Writer) -> St
     except ValueError:
         return None
     kernel, recurrent_kernel, *bias = layer.weights.values()
-    settings: dict[str, list[Any]] = {}
+    settings: dict[str, list[object]] = {}
     if layer.cudnn:
         settings = {"activation": [TANH], "gate_activation": [SIGMOID]}
     biases = [array[None] for array in bias]
@@ -120,10 +120,9 @@ def _forms(arrays: list[np.ndarray], writer: Writer) -> dict[str, list[np.ndarra
     forms = {"PReLU": arrays} if len(arrays) == 1 else {}
     if ranks in ([2], [2, 1]):
         dense = {"Dense": [first, *(bias[None] for bias in arrays[1:])]}
-        return dense | ({} if arrays[1:] else {"Embedding": arrays}) | forms
-    if (
-        writer.family == "keras1"
-    ):  # its kernels' axes and its statistics depend on settings and releases
+        return dense | ({"Embedding": arrays} if len(arrays) == 1 else {}) | forms
+    if writer.family == "keras1":
+        # Its kernels' axes and its statistics depend on settings and releases.
         return forms
     if first.ndim > 2 and ranks[1:] in ([], [1]):
         layer = LayerSpec("", "Conv", "Conv", {}, weights={"kernel": first})
@@ -131,7 +130,7 @@ def _forms(arrays: list[np.ndarray], writer: Writer) -> dict[str, list[np.ndarra
         kernel = layer.weights["kernel"]
         return {kind: [kernel, *arrays[1:]] for kind in ("Conv", "ConvTranspose")} | forms
     if ranks in ([1] * 2, [1] * 4):
-        return {"BatchNorm" if arrays[2:] else "LayerNorm": arrays}
+        return {"BatchNorm" if len(arrays) == 4 else "LayerNorm": arrays}
     return forms
 
 
@@ -149,9 +148,13 @@ def _check_hard_sigmoid(
                     f"them has another slope.\nBuild the layer with {spelled}."
                 )
     # The default itself, as opposed to a sigmoid that the user has spelled out.
-    doubtful = any(place.settings.get("gate_activation") is SIGMOID for place in places)
+    uses_default = any(place.settings.get("gate_activation") is SIGMOID for place in places)
     known = all("gate_activation" in op.settings for ops in series for op in ops if _gated(op))
-    if defaults_of("LSTM", release)["recurrent_activation"] != "sigmoid" and doubtful and not known:
+    if (
+        defaults_of("LSTM", release)["recurrent_activation"] != "sigmoid"
+        and uses_default
+        and not known
+    ):
         raise ConversionError(
             "it does not record the gates' activation, and before Keras 2.3 and TensorFlow 2 that "
             f"was a hard sigmoid by default.\nBuild the layers with gate_activation={spelled}, or "

@@ -23,7 +23,7 @@ from reference_engine.ir.graph import Graph
 from reference_engine.storage.file import read_graph
 from reference_engine.utils.given import File, on_disk
 
-# How a layer is used, which leaves its weights their meaning.
+# Settings that may differ from the file's, since they do not change what the weights mean.
 _FREE_SETTINGS = {"return_sequences", "stateful", "masked_output", "use_bias"}
 # The layers whose names in RustyML are not those of their ops.
 _RUSTYML_KINDS = {"BatchNormalization": "BatchNorm", "LayerNormalization": "LayerNorm"} | {
@@ -113,7 +113,7 @@ def _of_rustyml(blob: Blob) -> Contents:
 
 
 def _paired(places: list[Place], contents: Contents) -> Pairs:
-    """Each op takes the next arrays of the one series whose next arrays have its shape."""
+    """Pair each op with the first unused layer of a series. Exactly one such layer must fit."""
     queues, pairs = [deque(series) for series in contents.series if series], []
     for place in places:
         fitting = [queue for queue in queues if place.has_shape_of(queue[0])]
@@ -123,7 +123,7 @@ def _paired(places: list[Place], contents: Contents) -> Pairs:
                 f"the model's layer {place} finds no weights: the file {offered}.\n"
                 "Build the model with the layers and sizes that these weights were saved from."
             )
-        if fitting[1:]:
+        if len(fitting) > 1:
             raise ConversionError(
                 f"the model's layer {place} fits {_some(fitting)} alike, and the file does not "
                 f"say which runs first.\n{contents.if_ambiguous}"
@@ -140,7 +140,7 @@ def _paired(places: list[Place], contents: Contents) -> Pairs:
 
 def _some(queues: list[deque[StoredOp]]) -> str:
     listed = " and ".join(str(queue[0]) for queue in queues[:3])
-    return f"{listed} and more" if queues[3:] else listed
+    return f"{listed} and more" if len(queues) > 3 else listed
 
 
 def _check(pairs: Pairs) -> None:

@@ -4,7 +4,6 @@ The answer is always read from a converted model, so the rules are the lowering'
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -99,5 +98,5 @@ def _cell(op: ops.Recurrent) -> LayerSpec:
     return spec
 
 
-def _layer(kind: str, inner: dict[str, LayerSpec] = {}, **config: Any) -> LayerSpec:
+def _layer(kind: str, inner: dict[str, LayerSpec] = {}, **config: object) -> LayerSpec:
     return LayerSpec(kind, kind, kind, config, inner=dict(inner))

@@ -101,11 +101,11 @@ def _spawned(python: str, request: Request) -> _Child:
 
 
 def _trusted_folders(files: list[str]) -> list[str]:
-    """The module path, less the working directory and the model's unless we live there."""
+    """`sys.path` without the working folder and the model's, which could hold hostile modules."""
     home = str(Path(__file__).resolve().parents[3])
-    strange = {os.path.realpath(place) for place in (".", *map(os.path.dirname, files))} - {home}
+    untrusted = {os.path.realpath(path) for path in (".", *map(os.path.dirname, files))} - {home}
     folders = [os.path.realpath(entry) for entry in sys.path if isinstance(entry, str)]
-    return [folder for folder in folders if folder not in strange] + [home]
+    return [folder for folder in folders if folder not in untrusted] + [home]
 
 
 def _forked(request: Request) -> _Child:

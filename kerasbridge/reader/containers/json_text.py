@@ -12,7 +12,7 @@ def load(blob: Blob) -> Any:
     return parse(blob.read(limits.MAX_JSON_BYTES), blob.label)
 
 
-def parse(text: bytes, label: str, hook: Callable[[dict], Any] | None = None) -> Any:
+def parse(text: bytes, label: str, hook: Callable[[dict], object] | None = None) -> Any:
     value = _parse_once(text, label, hook)
     if isinstance(value, str):  # json.dump(model.to_json(), file) encodes it twice
         value = _parse_once(value.encode(errors="replace"), label, hook)
@@ -20,7 +20,7 @@ def parse(text: bytes, label: str, hook: Callable[[dict], Any] | None = None) ->
     return value
 
 
-def is_model(value: Any) -> bool:
+def is_model(value: object) -> bool:
     return (
         isinstance(value, dict)
         and isinstance(value.get("class_name"), str)
@@ -28,12 +28,12 @@ def is_model(value: Any) -> bool:
     )
 
 
-def text_field(value: Any, key: str) -> str | None:
+def text_field(value: object, key: str) -> str | None:
     found = value.get(key) if isinstance(value, dict) else None
     return found if isinstance(found, str) else None
 
 
-def check_extent(value: Any, label: str) -> None:
+def check_extent(value: object, label: str) -> None:
     """Refuse what later stages, which recurse, could not walk."""
     level, seen = [value], 0
     for _ in range(limits.MAX_JSON_DEPTH + 1):
@@ -47,7 +47,7 @@ def check_extent(value: Any, label: str) -> None:
     raise _too_deep(label)
 
 
-def _parse_once(text: bytes, label: str, hook: Callable[[dict], Any] | None) -> Any:
+def _parse_once(text: bytes, label: str, hook: Callable[[dict], object] | None) -> Any:
     if len(text) > limits.MAX_JSON_BYTES:
         raise too_large(label, f"its JSON has {len(text):,} bytes", limits.MAX_JSON_BYTES)
     if sum(map(text.count, b",[{")) > limits.MAX_JSON_VALUES:

@@ -108,7 +108,7 @@ def refuse_file(blob: Blob) -> ConversionError:
     return _refusal(blob.label, "not a Keras model in any known format", _NAME_A_MODEL)
 
 
-def refuse_json(label: str, value: Any) -> ConversionError:
+def refuse_json(label: str, value: object) -> ConversionError:
     keys = value if isinstance(value, dict) else {}
     if "modelTopology" in keys:
         return _refusal(label, "a TensorFlow.js model", _ORIGINAL)

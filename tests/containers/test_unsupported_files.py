@@ -45,7 +45,7 @@ def write_other_hdf5(buffer):
         file["images"] = [1]
 
 
-STRANGERS = [
+UNSUPPORTED = [
     ("empty", b""),
     ("Git LFS", LFS),
     ("web page", b"\n\n<!DOCTYPE html><html>"),
@@ -76,8 +76,8 @@ STRANGERS = [
 ]
 
 
-@pytest.mark.parametrize(("words", "content"), STRANGERS, ids=[words for words, _ in STRANGERS])
-def test_a_stranger_is_named(tmp_path, words, content):
+@pytest.mark.parametrize(("words", "content"), UNSUPPORTED, ids=[words for words, _ in UNSUPPORTED])
+def test_an_unsupported_file_is_named(tmp_path, words, content):
     path = tmp_path / "model.h5"
     path.write_bytes(content)
     message = refusal(path)
