@@ -165,7 +165,7 @@ def _require_masks(
             raise CutError(
                 f"a cut at {start.label!r} would lose the mask that comes from input {lost[0]!r}, "
                 "and later layers use it. Cut before the layer that starts the mask, or after the "
-                "last one that uses it"
+                f"last one that uses it, or add {lost[0]!r} to --inputs"
             )
 
 

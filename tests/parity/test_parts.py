@@ -89,6 +89,21 @@ def test_a_teacher_forced_model_decodes_greedily(k, save):
     assert_matches(greedy(encoder(IDS), in_onnx), expected)
 
 
+def test_a_decoder_streams_while_it_attends_to_the_encoder(k, save):
+    source, target = k.Input((None, 2), name="source"), k.Input((None, 2), name="target")
+    memory, state = k.GRU(3, return_sequences=True, return_state=True, name="encoder")(source)
+    decoded = k.GRU(3, return_sequences=True)(target, initial_state=state)
+    model = k.Model([source, target], k.Attention()([decoded, memory]))
+    path, shapes = save(model), [(None, 2), (6, 3), (3,)]
+    start, steps = kerasbridge.load(path, outputs=["encoder"]).predict(X), 2 * X[:, :4]
+    for decoder in both_forms(path, inputs=["encoder"], input_shapes=shapes):
+        state, outputs = decoder.initial_state(3), []
+        for step in np.split(steps, 4, 1):
+            y, state = decoder.stream([step, *start], state)
+            outputs.append(y)
+        assert_matches([np.concatenate(outputs, 1)], [np.asarray(model([X, steps]))])
+
+
 def test_nested_layers_are_reached_by_their_path(k, save):
     inner = k.Sequential([k.Input((6, 3)), k.GRU(4, name="gru"), k.Dense(2)], name="inner")
     x = k.Input((6, 2))
@@ -126,14 +141,16 @@ def test_a_layer_outside_the_cut_blocks_nothing(k, save):
 
 
 def test_a_cut_that_would_lose_a_mask_is_refused(k, save):
-    ids = k.Input((5,), dtype="int32")
+    ids = k.Input((5,), dtype="int32", name="ids")
     embedded = k.Embedding(7, 3, mask_zero=True, name="embedding")(ids)
     state = k.GRU(4, name="gru")(embedded)
     model = k.Model(ids, k.Dense(1)(state))
     path = save(model)
     for file in (path, kerasbridge.convert(path)):
-        with pytest.raises(ConversionError, match="'embedding' would lose the mask"):
+        with pytest.raises(ConversionError, match=r"'embedding' would lose the mask.*add 'ids'"):
             kerasbridge.load(file, inputs=["embedding"])
+    vectors = np.asarray(k.Model(ids, embedded)(IDS))
+    check(both_forms(path, inputs=["ids", "embedding"]), [IDS, vectors], model(IDS))
     check(both_forms(path, inputs=["gru"]), np.asarray(k.Model(ids, state)(IDS)), model(IDS))
 
 
