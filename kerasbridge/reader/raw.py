@@ -37,3 +37,4 @@ class RawModel:
     keras_version: str | None = None
     backend: str | None = None
     weights_file: "RawModel | None" = None  # if the weights are another file's: all that it holds
+    training_config: dict[str, Any] | None = None  # what `compile` was given

@@ -64,7 +64,16 @@ def _model(blob: Blob, found: dict[str, Any], piped: np.ndarray, mapped: bool) -
         _weights(blob, found, piped, mapped) if found["layout"] else None,
         found["keras_version"],
         found["backend"],
+        training_config=_training_config(found.get("training_config"), blob.label),
     )
+
+
+def _training_config(text: str | None, label: str) -> dict[str, Any] | None:
+    """Damage here leaves the model as one that was never compiled."""
+    try:
+        return json_text.as_object(json_text.parse(text.encode(), label)) if text else None
+    except ConversionError:
+        return None
 
 
 def _weights(blob: Blob, found: dict[str, Any], piped: np.ndarray, mapped: bool) -> StoredWeights:

@@ -76,6 +76,8 @@ class _Survey:
             key: _text(self.root, key) or _text(holder, key)
             for key in ("model_config", "keras_version", "backend")
         }
+        with contextlib.suppress(ValueError):  # predicting does not need it
+            texts["training_config"] = _text(self.root, "training_config")
         return {"layout": layout, "groups": self.groups, "layer_names": self.layer_names, **texts}
 
     def read_listed(self, holder: h5g.GroupID) -> None:

@@ -33,6 +33,10 @@ def text_field(value: object, key: str) -> str | None:
     return found if isinstance(found, str) else None
 
 
+def as_object(value: Any) -> dict[str, Any] | None:
+    return value if isinstance(value, dict) else None
+
+
 def check_extent(value: object, label: str) -> None:
     """Refuse what later stages, which recurse, could not walk."""
     level, seen = [value], 0

@@ -28,6 +28,7 @@ def read(members: Members, container: str, fork: bool) -> RawModel:
         _weights(members, fork),
         version or json_text.text_field(config, "keras_version"),
         json_text.text_field(config, "backend"),
+        training_config=json_text.as_object(config.get("compile_config")),
     )
 
 

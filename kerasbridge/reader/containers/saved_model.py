@@ -59,6 +59,7 @@ class _Reader:
             self._weights(root, Checkpoint(self.folder, self.budget, mapped)),
             json_text.text_field(self.metadata(root), "keras_version"),
             json_text.text_field(self.metadata(root), "backend"),
+            training_config=json_text.as_object(self.metadata(root).get("training_config")),
         )
 
     def _config(self, layer: Node) -> dict[str, Any]:

@@ -1,0 +1,132 @@
+"""The batches that `evaluate` scores: what the model gives for each, beside its targets."""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.errors import NotSupportedError
+from kerasbridge.keras.evaluation.calling import Prediction
+from kerasbridge.keras.evaluation.conventions import current
+from kerasbridge.keras.evaluation.endings import Ending, ending_of
+from kerasbridge.keras.evaluation.heads import by_output
+from kerasbridge.keras.evaluation.penalties import watched_values
+from kerasbridge.keras.tensors import Tensor
+from reference_engine.utils.arrays import Array
+
+WHOLE = sys.maxsize  # as a batch size
+_ONLY_FOR_SPEED = {"max_queue_size", "max_q_size", "workers", "nb_worker", "use_multiprocessing"}
+_OWN_SCORING = ("test_step", "compute_loss", "compute_metrics")
+
+
+@dataclass
+class Batch:
+    outputs: Sequence[Array]
+    masks: Sequence[Array | None]
+    endings: Sequence[tuple[Ending, Array] | None]
+    activities: Sequence[tuple[Any, Array]]
+    targets: Sequence[Array | None]
+    weights: Sequence[Array | None]
+
+    @property
+    def rows(self) -> int:
+        return len(self.outputs[0])
+
+    def prediction(self, index: int) -> Prediction:
+        mask, ending, conventions = self.masks[index], self.endings[index], current()
+        logits = None
+        if ending and conventions.logits != "none":
+            logits = ending[0].logits(ending[1], conventions)
+        return Prediction(self.outputs[index], None if mask is None else Tensor(mask), logits)
+
+
+def check_supported(model: Any, callbacks: Any, options: Mapping[str, Any]) -> None:
+    if unknown := options.keys() - _ONLY_FOR_SPEED:
+        raise TypeError(f"evaluate does not take the arguments {sorted(unknown)}")
+    if callbacks:
+        raise NotSupportedError("evaluate runs no callbacks; leave them out.")
+    for cls in type(model).__mro__:
+        own = [name for name in _OWN_SCORING if name in vars(cls)]
+        if own and not cls.__module__.startswith("kerasbridge."):
+            raise NotSupportedError(
+                f"evaluate does not run {cls.__name__}.{own[0]}; score what predict gives."
+            )
+
+
+def scored(
+    model: Any,
+    wanted: Sequence[bool],
+    data: tuple[Any, Any, Any],
+    batch_size: int | None,
+    steps: int | None,
+) -> Iterator[Batch]:
+    """`wanted` tells which outputs have a loss. `data` has inputs, targets and sample weights."""
+    if data[1] is not None:
+        yield from _split(model, wanted, data, batch_size, steps)
+        return
+    source = data[0]
+    if isinstance(source, Iterator):
+        items = islice(source, steps)
+    elif isinstance(source, list | tuple | dict | Tensor) or hasattr(source, "__array__"):
+        raise ValueError("evaluate needs targets")
+    else:  # a keras.utils.Sequence
+        if steps is not None and steps > len(source):
+            raise NotSupportedError(f"steps={steps} is more than the {len(source)} batches.")
+        items = (source[index] for index in range(len(source) if steps is None else steps))
+    for item in items:
+        if not isinstance(item, tuple | list) or len(item) not in (2, 3):
+            raise ValueError("each batch must be (inputs, targets), and then any sample weights")
+        yield from _split(model, wanted, (*item, None)[:3], WHOLE, None)
+
+
+def _split(
+    model: Any, wanted: Sequence[bool], data: Any, batch_size: int | None, steps: int | None
+) -> Iterator[Batch]:
+    x, y, sample_weight = data
+    targets = _arrays(y, model.output_names, wanted, "y")
+    weights = _arrays(sample_weight, model.output_names, wanted, "sample_weight")
+    inputs, engine = model._input_arrays(x), model.engine
+    if model.added_losses:
+        raise NotSupportedError(
+            "evaluate cannot compute what the model adds with add_loss or add_metric; "
+            "score what predict gives."
+        )
+    rows = len(inputs[0])
+    if any(array is not None and array.shape[:1] != (rows,) for array in (*targets, *weights)):
+        raise ValueError(f"there are {rows} rows of inputs, but not of targets or sample weights")
+    size = batch_size or engine.stateful_batch or 32
+    if steps is not None and steps != -(-rows // size):
+        raise NotSupportedError(
+            f"steps={steps} does not cover these arrays once, which releases treat differently; "
+            "leave it out, and slice the arrays."
+        )
+    endings = [ending_of(engine.graph, output) for output in engine.graph.outputs]
+    watched = watched_values(model, engine.graph)
+    names = [ending.source for ending in endings if ending] + [name for _, name in watched]
+    for start in range(0, rows, size):
+        piece = slice(start, start + size)
+        outputs, masks, values = model.run_with_masks([x[piece] for x in inputs], names)
+        yield Batch(
+            outputs,
+            masks,
+            [ending and (ending, values[ending.source]) for ending in endings],
+            [(regularizer, values[name]) for regularizer, name in watched],
+            *([None if a is None else a[piece] for a in arrays] for arrays in (targets, weights)),
+        )
+
+
+def _arrays(
+    given: Any, names: Sequence[str], wanted: Sequence[bool], what: str
+) -> list[Array | None]:
+    if isinstance(given, list | tuple):
+        is_one_array = len(names) == 1 and (len(given) != 1 or not hasattr(given[0], "__array__"))
+        if is_one_array:
+            given = np.asarray(given)
+        elif len(given) == sum(wanted):  # outputs without a loss need no entry
+            remaining = iter(given)
+            given = [next(remaining) if has_loss else None for has_loss in wanted]
+    arrays = [None if item is None else np.asarray(item) for item in by_output(given, names, what)]
+    return [a if a is None or a.dtype.kind in "iu" else a.astype(np.float32) for a in arrays]

@@ -1,0 +1,188 @@
+"""What `compile` was given, and `evaluate`."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kerasbridge.errors import MALFORMED, ConversionError, NotSupportedError
+from kerasbridge.reader.raw import RawModel
+from reference_engine.utils.text import printable
+from reference_engine.utils.trees import map_leaves
+
+if TYPE_CHECKING:
+    from kerasbridge.keras.evaluation.scoring import Scorer
+
+_SETTINGS = ("loss", "loss_weights", "metrics", "weighted_metrics")
+# Until Keras 2.3 and TensorFlow 2.2 the metrics came before the loss weights.
+_POSITIONAL = ("optimizer", "loss", "third", "fourth")
+_WITHOUT_EFFECT = frozenset(
+    """sample_weight_mode class_mode run_eagerly steps_per_execution jit_compile auto_scale_loss
+    experimental_run_tf_function experimental_steps_per_execution options run_metadata""".split()
+)
+
+
+class Unusable:
+    """A stored loss or metric that could not be made, which matters only to `evaluate`."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+
+class Compiled:
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if len(args) > len(_POSITIONAL):
+            raise TypeError("Releases order the later arguments of compile differently: name them.")
+        given = dict(zip(_POSITIONAL, args, strict=False)) | kwargs
+        for value in filter(None, (given.pop("third", None), given.pop("fourth", None))):
+            numbers = all(isinstance(leaf, int | float) for leaf in _entries(value))
+            given["loss_weights" if numbers else "metrics"] = value
+        self.optimizer = given.pop("optimizer", "rmsprop")
+        # The user's objects are found now, while their scope is open.
+        self.loss, self.loss_weights, self.metrics, self.weighted_metrics = (
+            map_leaves(_own_or_same, given.pop(key, None)) for key in _SETTINGS
+        )
+        # Most programs compile only to predict, so what `evaluate` cannot honour waits for it.
+        self._unknown = [k for k, v in given.items() if v is not None and k not in _WITHOUT_EFFECT]
+
+    @classmethod
+    def from_file(cls, raw: RawModel) -> "Compiled | None":
+        stored = raw.training_config
+        if not stored:
+            return None
+        return cls(
+            optimizer=stored.get("optimizer_config") or stored.get("optimizer"),
+            loss=_restored(stored.get("loss"), "loss"),
+            loss_weights=_restored(stored.get("loss_weights"), "loss"),
+            metrics=_restored(stored.get("metrics"), "metric"),
+            weighted_metrics=_restored(stored.get("weighted_metrics"), "metric"),
+        )
+
+    def metrics_names(self, model: Any) -> list[str]:
+        return self._scorers(model)[-1].metrics_names()
+
+    def evaluate(
+        self,
+        model: Any,
+        x: Any = None,
+        y: Any = None,
+        batch_size: int | None = None,
+        verbose: int | str = "auto",
+        sample_weight: Any = None,
+        steps: int | None = None,
+        callbacks: Sequence[Any] | None = None,
+        *,
+        return_dict: bool = False,
+        **options: Any,
+    ) -> Any:
+        from kerasbridge.keras.evaluation import batches
+
+        batches.check_supported(model, callbacks, options)
+        scorers = self._scorers(model)
+        wanted = [head.loss is not None for head in scorers[-1].heads]
+        for batch in batches.scored(model, wanted, (x, y, sample_weight), batch_size, steps):
+            for scorer in scorers:
+                scorer.update(batch)
+        results = _agreed(scorers, model)
+        if verbose:
+            shown = (f"{name}: {np.round(value, 4)}" for name, value in results.items())
+            print(printable(" - ".join(shown)))
+        if return_dict:
+            return results
+        values = scorers[-1].in_order(results)
+        return values[0] if len(values) == 1 else values
+
+    def test_on_batch(
+        self,
+        model: Any,
+        x: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        reset_metrics: bool = True,
+        return_dict: bool = False,
+    ) -> Any:
+        from kerasbridge.keras.evaluation.batches import WHOLE
+
+        if not reset_metrics:
+            raise NotSupportedError("reset_metrics=False is not supported; call evaluate instead.")
+        return self.evaluate(model, x, y, WHOLE, 0, sample_weight, return_dict=return_dict)
+
+    def _scorers(self, model: Any) -> list["Scorer"]:
+        """One for each way in which the model's possible writers score."""
+        from kerasbridge.keras.evaluation.conventions import conventions_of
+        from kerasbridge.keras.evaluation.scoring import Scorer
+
+        if self._unknown:
+            raise NotSupportedError(f"evaluate cannot honour compile's {self._unknown[0]}.")
+        for entry in _entries([self.loss, self.loss_weights, self.metrics, self.weighted_metrics]):
+            if isinstance(entry, Unusable):
+                raise NotSupportedError(
+                    f"The model's file is compiled with what cannot be evaluated: {entry.error}\n"
+                    "Pass it to load_model in custom_objects, or call model.compile without it."
+                ) from entry.error
+        writer = model.writer
+        possible = {conventions_of(release, writer.backend): release for release in writer.releases}
+        scorers, errors = [], []
+        for conventions, release in possible.items():
+            try:
+                scorers.append(Scorer(self, model, conventions, release))
+            except ValueError as error:  # so that release did not run this program
+                errors.append(error)
+        if not scorers:
+            raise errors[-1]
+        return scorers
+
+
+def _agreed(scorers: list["Scorer"], model: Any) -> dict[str, Any]:
+    results = scorers[-1].results()
+    ours = np.hstack(scorers[-1].in_order(results))
+    for other in scorers[:-1]:
+        theirs = np.hstack(other.in_order(other.results()))
+        if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-5, 1e-7, equal_nan=True):
+            raise ConversionError(
+                f"What evaluate gives depends on the version of Keras, {model.writer.doubt}: "
+                f"{other.release} gives {theirs}, and {scorers[-1].release} gives {ours}.\n"
+                "Name it with --keras-version."
+            )
+    return results
+
+
+def _entries(tree: Any) -> list[Any]:
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def _own_or_same(entry: Any) -> Any:
+    from kerasbridge.keras.modelling import names
+
+    own = names.find(entry) if isinstance(entry, str) else None
+    return entry if own is None else own
+
+
+def _restored(stored: Any, kind: str) -> Any:
+    """Lists, and dictionaries by output, of names and configs."""
+    match stored:
+        case {"class_name": "__tuple__", "config": {"value": items}} | {"items": list(items)}:
+            return _restored(items, kind)
+        case {"class_name": _}:
+            return _attempt(lambda: _catalogue(kind).deserialize(stored))
+        case dict():
+            return {name: _restored(item, kind) for name, item in stored.items()}
+        case list():
+            return [_restored(item, kind) for item in stored]
+    return stored
+
+
+def _catalogue(kind: str) -> Any:
+    from kerasbridge.keras.evaluation import loss_classes, metric_table
+
+    return loss_classes.KNOWN if kind == "loss" else metric_table.KNOWN
+
+
+def _attempt(make: Callable[[], Any]) -> Any:
+    try:
+        return make()
+    except (ConversionError, *MALFORMED) as error:
+        return Unusable(error)

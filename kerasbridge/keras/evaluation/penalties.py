@@ -1,0 +1,54 @@
+"""What regularisers add to the loss."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kerasbridge.errors import NotSupportedError
+from kerasbridge.keras import regularizers
+from kerasbridge.keras.evaluation.conventions import current
+from kerasbridge.keras.tensors import Tensor
+from reference_engine.ir.graph import Graph
+from reference_engine.utils.arrays import Array
+
+
+def weight_penalty(model: Any) -> float:
+    scope = current().penalties
+    if scope == "none":
+        return 0.0
+    counted = set(map(id, model.trainable_weights if scope == "trainable" else model.weights))
+    pairs = [pair for pair in model.regularized() if id(pair[1]) in counted]
+    return sum(float(regularizers.get(given)(variable)) for given, variable in pairs)
+
+
+def activity_penalty(activities: Sequence[tuple[Any, Array]]) -> float:
+    conventions = current()
+    if conventions.penalties == "none":
+        return 0.0
+    return sum(
+        float(regularizer(Tensor(values))) / (len(values) if conventions.activity_per_row else 1)
+        for regularizer, values in activities
+    )
+
+
+def watched_values(model: Any, graph: Graph) -> list[tuple[Any, str]]:
+    """Each activity regulariser, with each value of the graph that it applies to."""
+    found = []
+    for path, regularizer in _activity_regularizers(model, ""):
+        values = [value for call in graph.layers if call.name == path for value in call.outputs]
+        if not values or None in values:
+            raise NotSupportedError(
+                f"evaluate cannot compute the activity regulariser of {path!r}. Set that layer's "
+                "activity_regularizer to None for the loss without it."
+            )
+        found += [(regularizer, str(value)) for value in values]
+    return found
+
+
+def _activity_regularizers(holder: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+    for layer in holder.sublayers:
+        if type(layer).__name__ == "ActivityRegularization":
+            config = layer.get_config()
+            yield prefix + layer.name, regularizers.L1L2(config.get("l1"), config.get("l2"))
+        elif layer.activity_regularizer is not None:
+            yield prefix + layer.name, regularizers.get(layer.activity_regularizer)
+        yield from _activity_regularizers(layer, f"{prefix}{layer.name}/")

@@ -1,0 +1,65 @@
+"""A model as a table of its layers."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from reference_engine.utils.text import printable, table
+
+
+def summary(
+    model: Any,
+    line_length: int | None = None,
+    positions: Any = None,
+    print_fn: Callable[[str], Any] | None = None,
+    expand_nested: bool = False,
+    show_trainable: bool = False,
+    layer_range: Any = None,
+) -> None:
+    """The columns are as wide as their contents, whatever `line_length` and `positions` say."""
+    rows = [("Layer (type)", "Output Shape", "Param #", "Trainable")]
+    rows += _rows(_in_range(model.layers, layer_range), expand_nested, "")
+    total, trainable = _count(model.weights), _count(model.trainable_weights)
+    lines = [
+        f'Model: "{printable(model.name)}"',
+        *table([row if show_trainable else row[:-1] for row in rows]).split("\n"),
+        f"Total params: {total:,}",
+        f"Trainable params: {trainable:,}",
+        f"Non-trainable params: {total - trainable:,}",
+    ]
+    for line in lines:
+        (print_fn or print)(line)
+
+
+def _count(weights: list[Any]) -> int:
+    return sum(int(np.prod(weight.shape)) for weight in weights)
+
+
+def _in_range(layers: list[Any], layer_range: Any) -> list[Any]:
+    """From the first layer that one pattern matches to the last that the other does."""
+    if layer_range is None:
+        return layers
+    import re
+
+    starts, ends = (
+        [at for at, layer in enumerate(layers) if re.match(pattern, layer.name)]
+        for pattern in layer_range
+    )
+    if not starts or not ends:
+        raise ValueError(f"layer_range={layer_range!r} does not match the layers' names")
+    first, last = sorted((starts[0], ends[-1]))
+    return layers[first : last + 1]
+
+
+def _rows(layers: list[Any], expand: bool, indent: str) -> Iterator[tuple[str, str, str, str]]:
+    for layer in layers:
+        title = f"{indent}{layer.name} ({type(layer).__name__})"
+        yield title, _shape(layer), f"{_count(layer.weights):,}", "Y" if layer.trainable else "N"
+        if expand:
+            yield from _rows(getattr(layer, "layers", []), expand, f"{indent}  ")
+
+
+def _shape(layer: Any) -> str:
+    shapes = {str(layer.get_output_shape_at(call)) for call in range(len(layer.inbound_nodes))}
+    return "multiple" if len(shapes) > 1 else next(iter(shapes), "?")
