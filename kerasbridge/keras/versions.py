@@ -1,7 +1,7 @@
-"""What `__version__` says, for the release that the program stands for."""
+"""The version of the release that the program stands for."""
 
 from kerasbridge.keras import release
-from kerasbridge.reader.dialects.releases import LAST_PATCH
+from kerasbridge.reader.dialects.releases import LAST_PATCH, TENSORFLOW_1_12, Release
 
 _LAST_PATCHES = {(1, 0): 8, (1, 1): 2, (1, 2): 2, (2, 0): 9, (2, 1): 6, (2, 2): 5, (2, 3): 1}
 # The TensorFlow of the time of each Keras that did not come with one.
@@ -27,3 +27,13 @@ def tensorflow_version() -> str:
     if len(version) == 4:  # one of the TensorFlows that share a Keras
         return f"1.{version[3]}.0" if version[3] < 20 else f"2.{version[3] - 20}.0"
     return "2.2.0" if version[1] <= 3 else f"2.{version[1]}.0"
+
+
+def is_before(what: str, end: tuple[int, ...], since: tuple[int, ...] = ()) -> bool:
+    """Whether the helpers are those of Keras from `since` up to `end`, which matters to `what`."""
+    return release.decide(what, lambda writer: since <= _helpers_version(writer) < end)
+
+
+def _helpers_version(writer: Release) -> tuple[int, ...]:
+    # This one says 2.1.6, but takes its helpers from the same packages as Keras 2.2.4.
+    return (2, 2, 4) if writer == TENSORFLOW_1_12 else writer.version

@@ -1,0 +1,80 @@
+"""The three ways in which ImageNet models want their pixels, and the names of their classes."""
+
+import json
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.errors import NotSupportedError
+from kerasbridge.keras import config
+from kerasbridge.keras.preprocessing.image import is_channels_first
+from kerasbridge.keras.tensors import Tensor
+from kerasbridge.keras.unsupported import fallback
+from kerasbridge.keras.versions import is_before
+
+_BGR_MEAN = (103.939, 116.779, 123.68)
+_RGB_MEAN, _RGB_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def preprocess_input(
+    x: Any, data_format: str | None = None, mode: str = "caffe", *, dim_ordering: str | None = None
+) -> Any:
+    """As in Keras, an array of floats is changed in place. A tensor never is."""
+    if mode not in ("caffe", "tf", "torch"):
+        raise ValueError(f"mode is caffe, tf or torch, and not {mode!r}")
+    x = _floats(x)
+    trailing = (1, 1) if is_channels_first(data_format or dim_ordering) else ()
+
+    def each_channel(values: tuple[float, ...]) -> np.ndarray:
+        return np.array(values, str(x.dtype)).reshape(3, *trailing)
+
+    if mode == "tf":
+        x /= 127.5
+        x -= 1.0
+    elif mode == "torch":
+        x /= 255.0
+        x -= each_channel(_RGB_MEAN)
+        x /= each_channel(_RGB_DEVIATION)
+    else:
+        x = x[..., ::-1, :, :] if trailing else x[..., ::-1]
+        is_swapped = is_before("preprocess_input", (1, 1, 1), since=(1, 1, 0))
+        x -= each_channel(_BGR_MEAN[::-1] if is_swapped else _BGR_MEAN)
+    return x
+
+
+def preprocess_for(
+    application: str, mode: str | None, x: Any, data_format: str | None = None, **options: Any
+) -> Any:
+    if mode is None:
+        return x
+    if application == "mobilenet_v2" and is_before(application, (2, 2, 3), since=(2, 2, 0)):
+        x = _floats(x)
+        x /= 128.0
+        x -= 1.0
+        return x
+    # Until TensorFlow 2.1, the function of VGG and ResNet was the general one, with its `mode`.
+    return preprocess_input(x, data_format, **{"mode": mode} | options)
+
+
+def _floats(x: Any) -> Any:
+    if isinstance(x, Tensor):
+        return x
+    x = np.asarray(x)
+    return x if x.dtype.kind == "f" else x.astype(config.floatx())
+
+
+def decode_predictions(preds: Any, top: int = 5) -> list[list[tuple[str, str, float]]]:
+    scores = np.asarray(preds)
+    if scores.shape[1:] != (1000,):
+        raise ValueError(f"decode_predictions takes rows of 1000 scores, and not {scores.shape}")
+    path = config.keras_home() / "models" / "imagenet_class_index.json"
+    if not path.is_file():
+        raise NotSupportedError(
+            "decode_predictions would have to download the names of the classes. "
+            f"Copy the file that Keras downloads to {path}."
+        )
+    names = json.loads(path.read_bytes())
+    return [[(*names[str(i)], row[i]) for i in row.argsort()[-top:][::-1]] for row in scores]
+
+
+__getattr__ = fallback(__name__)
