@@ -57,7 +57,8 @@ def set_epsilon(value: float) -> None:
 
 def chosen_data_format() -> str | None:
     """None leaves it to the release. Keras writes `channels_last` to `keras.json` unasked."""
-    stored = _stored().get("image_data_format") or _stored().get("image_dim_ordering")
+    is_keras1 = release.current().family == "keras1"
+    stored = _stored().get("image_dim_ordering" if is_keras1 else "image_data_format")
     return _data_format or ("channels_first" if stored in ("channels_first", "th") else None)
 
 

@@ -13,6 +13,10 @@ def nothing(*args: object, **kwargs: object) -> None:
     pass
 
 
+def no_devices() -> list[str]:
+    return []
+
+
 @contextmanager
 def scope(*args: object, **kwargs: object) -> Iterator[None]:
     yield

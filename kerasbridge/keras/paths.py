@@ -17,18 +17,97 @@ BORROWED = {
         "keras.losses": "Loss",
         "keras.metrics": "Metric",
         "keras.optimizers": "Optimizer",
+        "keras.mixed_precision": "DTypePolicy FloatDTypePolicy",
     },
+    "keras.backend": {
+        "keras.config": "backend epsilon floatx image_data_format image_dim_ordering set_epsilon "
+        "set_floatx set_image_data_format set_image_dim_ordering",
+        "tensorflow.sessions": "get_session",
+    },
+    "keras.config": {"keras.mixed_precision": "dtype_policy set_dtype_policy"},
     "keras.models": {"keras.layers": "Input InputLayer Layer"},
+    "keras.utils": {
+        "keras.preprocessing.sequence": "PyDataset Sequence pad_sequences",
+        "keras.preprocessing.image": "array_to_img img_to_array load_img save_img",
+        "keras.modelling.names": "CustomObjectScope custom_object_scope deserialize_keras_object "
+        "get_custom_objects register_keras_serializable serialize_keras_object",
+        "keras.backend": "clear_session",
+    },
+    "tensorflow": {
+        "tensorflow.sessions": "ConfigProto GPUOptions Graph GraphOptions InteractiveSession "
+        "OptimizerOptions Session executing_eagerly get_default_graph get_default_session "
+        "global_variables_initializer initialize_all_variables local_variables_initializer "
+        "tables_initializer",
+        "tensorflow.tracing": "TensorSpec function",
+        "tensorflow.logging": "get_logger",
+        "tensorflow.errors": "OpError",
+    },
+}
+
+# For each module: the calls that change no result, by what in `inert` stands for them.
+_LOGGING = "disable_interactive_logging enable_interactive_logging"
+_TRACEBACKS = "disable_traceback_filtering enable_traceback_filtering"
+INERT = {
+    "keras": {"scope": "device name_scope"},
+    "keras.backend": {
+        "nothing": "manual_variable_initialization set_session",
+        "scope": "name_scope",
+        "no_devices": "_get_available_gpus",
+    },
+    "keras.config": {"nothing": f"{_LOGGING} {_TRACEBACKS} enable_unsafe_deserialization"},
+    "keras.utils": {"nothing": _LOGGING},
+    "tensorflow": {
+        "nothing": "disable_eager_execution disable_resource_variables disable_v2_behavior "
+        "enable_eager_execution enable_v2_behavior reset_default_graph set_random_seed",
+        "scope": "device init_scope name_scope variable_scope",
+    },
+    "tensorflow.autograph": {"nothing": "set_verbosity"},
+    "tensorflow.autograph.experimental": {"decorator": "do_not_convert"},
+    "tensorflow.config": {
+        "nothing": "enable_op_determinism enable_tensor_float_32_execution "
+        "experimental_run_functions_eagerly run_functions_eagerly set_inter_op_parallelism_threads "
+        "set_intra_op_parallelism_threads set_jit set_memory_growth set_soft_device_placement "
+        "set_visible_devices",
+    },
+    "tensorflow.debugging": {"nothing": f"{_TRACEBACKS} set_log_device_placement"},
+    "tensorflow.random": {"nothing": "set_random_seed set_seed"},
+    "tensorflow.tools.docs.doc_controls": {
+        "decorator": "do_not_doc_in_subclasses do_not_doc_inheritable do_not_generate_docs "
+        "for_subclass_implementers",
+    },
+}
+
+# What `import *` gives besides a module's own names. Old programs rely on these.
+STARRED = {
+    "keras": "activations applications backend callbacks constraints initializers layers losses "
+    "metrics models optimizers preprocessing regularizers utils",
+    "keras.layers": "K activations constraints initializers regularizers",
+    "keras.models": "K",
+    "keras.preprocessing": "image sequence text",
 }
 
 # For each module: its attributes that are another of our modules, as the very same object.
 SAME = {
-    "keras": {"keras": "src api _tf_keras _v1 _v2 _impl python keras"},
+    "keras": {
+        "keras": "src api _tf_keras _v1 _v2 _impl python keras",
+        "keras.initializers": "initializations",
+        "keras.mixed_precision": "dtype_policies",
+    },
+    "keras.layers": {
+        "keras.backend": "K",
+        "keras.activations": "activations",
+        "keras.constraints": "constraints",
+        "keras.initializers": "initializers",
+        "keras.regularizers": "regularizers",
+    },
+    "keras.models": {"keras.backend": "K"},
     "keras.backend": {
         "keras.backend": "tensorflow_backend theano_backend common",
         "tensorflow": "tf",
     },
-    "keras.optimizers": {"keras.optimizers": "legacy experimental"},
+    "keras.optimizers": {
+        "keras.optimizers": "adam_v2 experimental gradient_descent_v2 legacy rmsprop_v2"
+    },
     "keras.mixed_precision": {"keras.mixed_precision": "experimental"},
     "tensorflow": {
         "keras": "keras",
@@ -54,7 +133,7 @@ INNER = {
         "input_layer input_spec network saving sequential topology training training_v1",
     },
     "keras.layers": {
-        "keras.layers": "activation activations advanced_activations attention convolutional "
+        "keras.layers": "activation advanced_activations attention convolutional "
         "convolutional_recurrent core cudnn_recurrent dense_attention embeddings experimental "
         "input_spec layer local locally_connected merge merging multi_head_attention noise "
         "normalization normalization_v2 pooling preprocessing recurrent recurrent_v2 "
@@ -69,7 +148,21 @@ INNER = {
         "keras.utils": "all_utils data_utils generic_utils image_utils io_utils layer_utils "
         "multi_gpu_utils np_utils numerical_utils sequence_utils tf_utils vis_utils visualize_util",
     },
-    "tensorflow": {"": "compat contrib python"},
+    "keras.preprocessing.image": {"keras.preprocessing.image": "utils"},
+    "tensorflow": {"": "autograph compat contrib debugging python random tools"},
+    "tensorflow.autograph": {"": "experimental"},
+    "tensorflow.config": {"tensorflow.config": "experimental optimizer threading"},
+    "tensorflow.python": {"": "client framework ops platform util"},
+    "tensorflow.python.client": {"tensorflow.config": "device_lib", "tensorflow": "session"},
+    "tensorflow.python.framework": {"tensorflow": "constant_op dtypes ops tensor_shape"},
+    "tensorflow.python.ops": {
+        "tensorflow tensorflow.math": "array_ops clip_ops math_ops",
+        "tensorflow.nn": "nn nn_impl nn_ops",
+    },
+    "tensorflow.python.platform": {"tensorflow.logging": "tf_logging"},
+    "tensorflow.python.util": {"tensorflow.nest": "nest"},
+    "tensorflow.tools": {"": "docs"},
+    "tensorflow.tools.docs": {"": "doc_controls"},
 }
 
 

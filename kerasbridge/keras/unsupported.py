@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 from kerasbridge.errors import NotSupportedError
 from kerasbridge.keras import paths
 
+_PLUMBING = ("inert", "installing", "unsupported", "versions")
+
 
 def refuse(name: str) -> NoReturn:
     raise NotSupportedError(
@@ -112,26 +114,36 @@ def inner_module(path: str, name: str) -> ModuleType | None:
 
 
 def _search(module: ModuleType, path: str, name: str, homes: list[str]) -> Any:
-    found = inner_module(path, name)
-    if found is None:
-        if name.startswith("__") or (name.startswith("_") and not homes):
-            raise AttributeError(f"module {path!r} has no attribute {name!r}")
-        for home in homes:
-            found = getattr(module_at(home), name, missing(name))
-            if not isinstance(found, Missing):
-                break
-        else:
-            if name.startswith("_"):
-                raise AttributeError(f"module {path!r} has no attribute {name!r}")
-            return missing(f"{path}.{name}")
-    setattr(module, name, found)  # so that the next use costs nothing
-    return found
+    found = None if name.startswith("__") else _lookup(path, name, homes)
+    if found is not None:
+        setattr(module, name, found)  # so that the next use costs nothing
+        return found
+    if name.startswith("_"):
+        raise AttributeError(f"module {path!r} has no attribute {name!r}")
+    return missing(f"{path}.{name}")
+
+
+def _lookup(path: str, name: str, homes: list[str]) -> Any:
+    if inner := inner_module(path, name):
+        return inner
+    if kind := paths.listed(paths.INERT, path, name):
+        return getattr(module_at("keras.inert"), kind)
+    candidates = (getattr(module_at(home), name, None) for home in homes)
+    return next((c for c in candidates if c is not None and not isinstance(c, Missing)), None)
 
 
 def _public_names(module: ModuleType) -> list[str]:
-    """What `import *` gives."""
-    own = vars(module).get("__all__") or [n for n in dir(module) if not n.startswith("_")]
-    borrowed = list[str]()
-    for home, names in paths.BORROWED.get(paths.public_name(module.__name__), {}).items():
-        borrowed += _public_names(module_at(home)) if names == "*" else names.split()
-    return [*own, *borrowed]
+    """What `import *` gives: not what the module imports for its own use."""
+    path = paths.public_name(module.__name__)
+    names = list(vars(module).get("__all__", ()))
+    names = names or [name for name in dir(module) if _is_public(module, name)]
+    for home, lent in paths.BORROWED.get(path, {}).items():
+        names += _public_names(module_at(home)) if lent == "*" else lent.split()
+    for listed in (*paths.INERT.get(path, {}).values(), paths.STARRED.get(path, "")):
+        names += listed.split()
+    return [name for name in names if not name.startswith("_")]
+
+
+def _is_public(module: ModuleType, name: str) -> bool:
+    origin = getattr(getattr(module, name), "__module__", None) or ""
+    return origin.startswith(paths.PACKAGE) and origin.rpartition(".")[2] not in _PLUMBING

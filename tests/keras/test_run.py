@@ -1,0 +1,90 @@
+"""`kerasbridge run` starts a program as `python` does."""
+
+import re
+from textwrap import dedent
+
+import pytest
+
+from tests.keras.processes import RUN, output_of, python
+
+SURROUNDINGS = """
+import atexit, os, signal, sys
+import __main__
+print(sys.argv, sys.path, __name__, __file__, __package__, sorted(globals()), input())
+print(signal.getsignal(signal.SIGTERM), sys.stdout.errors, sorted(os.environ))
+print("numpy" in sys.modules)
+atexit.register(lambda: print(sys.modules["__main__"] is __main__, vars(__main__) is globals()))
+sys.exit(7)
+"""
+ENDINGS = {
+    "error": "def fail():\n    raise EOFError('no more')\nfail()",
+    "syntax": "print(",
+    "message": "raise SystemExit('gave up')",
+    "interrupt": "raise KeyboardInterrupt",
+    "own hook": "import sys\nsys.excepthook = lambda *error: print(error[2].tb_lineno)\n1 / 0",
+}
+
+
+def both(folder, *arguments):
+    runs = (python(folder, *start, *arguments, input="typed") for start in ([], RUN))
+    return [(done.returncode, done.stdout, done.stderr) for done in runs]
+
+
+@pytest.mark.parametrize("program", [["app/__main__.py"], ["app"], ["-m", "app"]], ids=" ".join)
+def test_a_program_finds_the_surroundings_that_python_gives(tmp_path, program):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/__main__.py").write_text(SURROUNDINGS)
+    plain, ours = both(tmp_path, *program, "--help", "-m", "--", "--keras-version", "x")
+    assert ours == plain and ours[0] == 7
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_program_ends_as_under_python(tmp_path, ending):
+    (tmp_path / "program.py").write_text(ENDINGS[ending])
+    plain, ours = both(tmp_path, "program.py")
+    assert ours == plain and ours[0] != 0
+
+
+@pytest.mark.parametrize(
+    "arguments, cause", [(["absent.py"], "absent.py"), (["--keras-version", "new", "."], "'new'")]
+)
+def test_wrong_usage_is_named(tmp_path, arguments, cause):
+    done = python(tmp_path, *RUN, *arguments)
+    assert done.returncode == 2 and cause in done.stderr and "Traceback" not in done.stderr
+
+
+def test_children_of_every_start_method_have_our_keras_and_its_version(tmp_path):
+    source = """
+        import multiprocessing
+        import keras
+
+        def show():
+            print(keras.__name__, keras.__version__)
+
+        if __name__ == "__main__":
+            for method in multiprocessing.get_all_start_methods():
+                child = multiprocessing.get_context(method).Process(target=show)
+                child.start()
+                child.join()
+                assert child.exitcode == 0
+        """
+    lines = output_of(tmp_path, source, "--keras-version", "2.2.4").splitlines()
+    assert set(lines) == {"kerasbridge.keras 2.2.4"}
+
+
+def test_the_library_installs_only_when_asked_and_never_over_the_real_one(tmp_path):
+    (tmp_path / "tf_keras.py").write_text("")
+    source = """
+        import sys
+        from kerasbridge import keras
+        keras.utils.pad_sequences([[1]])
+        assert not {"keras", "tensorflow"} & set(sys.modules)
+        keras.install()
+        finders = list(sys.meta_path)
+        import tf_keras
+        keras.install()
+        print(tf_keras is keras, finders == sys.meta_path)
+        """
+    assert python(tmp_path, "-c", dedent(source)).stdout == "True True\n"
+    done = python(tmp_path, "-c", "import tf_keras, kerasbridge; kerasbridge.keras.install()")
+    assert re.search("ConversionError: The real tf_keras is already imported", done.stderr)
