@@ -1,5 +1,6 @@
 """The command line: arguments in, text and an exit status out."""
 
+from contextlib import nullcontext
 from importlib import import_module
 from typing import Any
 
@@ -20,8 +21,13 @@ class _Commands(click.Group):
             return None
         return getattr(import_module(f"{__name__}.{cmd_name}"), cmd_name)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["runs_program"] = args[:1] == ["run"]
+        return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> object:
-        with orderly_exit():
+        # A user's program gets its signals and streams as Python made them.
+        with nullcontext() if ctx.meta["runs_program"] else orderly_exit():
             return super().invoke(ctx)
 
     def main(self, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ from types import ModuleType, TracebackType
 
 
 class Handover(BaseException):
-    """Leaves the command line's handlers of signals and errors behind, before a program starts."""
+    """Leaves Click before a program starts, since Click would handle some of its errors."""
 
     def __init__(self, argv: list[str], is_module: bool) -> None:
         self.argv, self.is_module = argv, is_module
