@@ -16,7 +16,7 @@ _MERGE_MODES = {"Concat": "concat", "add": "sum", "multiply": "mul"}
 
 
 def _from_version_1(document: Document) -> None:
-    """Version 2 says which constants are weights, how directions merge, and where dropout is."""
+    """Version 2 says which constants are weights, and records more of each layer's call."""
     rates = document["metadata"].pop("dropout", {})
     for call in document["layers"]:
         call.update(config=rates.get(call["name"], {}), mask=None)
@@ -27,8 +27,28 @@ def _from_version_1(document: Document) -> None:
             named = not re.search(r"/constant([#_]\d+)?$", name)
             learnt = kinds.get(layers.get(name)) not in ("Normalization", "Rescaling")
             op["trainable"] = named and learnt and op["of"] == "float"
+    _record_mask_starts(document)
     _record_merge_modes(document)
     _insert_dropout(document)
+
+
+def _record_mask_starts(document: Document) -> None:
+    """An Embedding or Masking layer starts a mask by comparing its input."""
+    readers = {
+        (node["layer"], document["ops"][node["op"]].get("function"), node["inputs"][0]): node
+        for node in document["nodes"]
+        if node["inputs"]
+    }
+    for call in document["layers"]:
+        name, kind = call["name"], call["kind"]
+        if not call["inputs"] or not (test := readers.get((name, "not_equal", call["inputs"][0]))):
+            continue
+        per_step = readers.get((name, "any", test["outputs"][0]))
+        if kind == "Embedding":
+            call.update(mask=test["outputs"][0], config={"mask_zero": True})
+        elif kind == "Masking" and per_step and call["inputs"] == call["outputs"]:
+            # For any other value, it would have set the masked steps to zero.
+            call.update(mask=per_step["outputs"][0], config={"mask_value": 0.0})
 
 
 def _record_merge_modes(document: Document) -> None:

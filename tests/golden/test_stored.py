@@ -36,7 +36,7 @@ def test_stored_files_open(version, tmp_path):
     assert kinds == set(OPS) if version == FORMAT_VERSION else kinds > {"LSTM", "Dropout"}
 
 
-def test_version_1_keeps_its_dropout_merges_and_trained_constants(tmp_path):
+def test_version_1_keeps_its_layers_settings_and_trained_constants(tmp_path):
     """As a new conversion of the same file has them, wherever version 1 could tell."""
     with tarfile.open(FIXTURES / "fused-1.tar.xz") as archive:
         archive.extractall(tmp_path, filter="data")
@@ -56,6 +56,11 @@ def test_version_1_keeps_its_dropout_merges_and_trained_constants(tmp_path):
         calls = [call for call in graph.layers if call.kind == "Bidirectional"]
         return {call.name: call.config.get("merge_mode") for call in calls}
 
+    def mask_starts(graph):
+        calls = [c for c in graph.layers if c.config.get("mask_zero") or c.kind == "Masking"]
+        return {c.name for c in calls if c.mask and not c.config.get("mask_value")}
+
+    assert mask_starts(old) == mask_starts(new) != set()
     # In this one, other ops lie between the halves and their merge.
     assert merges(old) == merges(new) | {"bidirectional_3": None}
     assert trained(old) == trained(new) != set()
