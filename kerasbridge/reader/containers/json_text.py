@@ -37,7 +37,7 @@ def as_object(value: Any) -> dict[str, Any] | None:
     return value if isinstance(value, dict) else None
 
 
-def check_extent(value: object, label: str) -> None:
+def check_extent(value: Any, label: str) -> None:
     """Refuse what later stages, which recurse, could not walk."""
     level, seen = [value], 0
     for _ in range(limits.MAX_JSON_DEPTH + 1):
