@@ -1,16 +1,19 @@
 """Parity with Keras as one line of a test."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from kerasbridge.api import PathLike
 from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.lowering.custom import CustomLayers
+from kerasbridge.reader.part import Part
 from kerasbridge.sources import Source
 from kerasbridge.verify import Result, verify
 from kerasbridge.verify.reports import as_text
 from reference_engine import Model
+from reference_engine.passes.specialise import Sizes
 
 __all__ = ["assert_parity"]
 
@@ -24,6 +27,9 @@ def assert_parity(
     keras_version: str | None = None,
     weights_by: WeightsBy | None = None,
     reset_states: bool = False,
+    input_layers: Sequence[str] | None = None,
+    output_layers: Sequence[str] | None = None,
+    input_shapes: Sequence[Sizes] | None = None,
     inputs: Any = None,
     window: int | None = None,
     expect: Any = None,
@@ -35,7 +41,8 @@ def assert_parity(
     """Fail, with the table of layers as the message, unless the conversion matches Keras.
 
     "Not verified" fails too. `inputs` is what `predict` takes and `expect` what it should return,
-    or either names a file. The other arguments are those of `kerasbridge verify`.
+    or either names a file. `input_layers` and `output_layers` are `--inputs` and `--outputs`, which
+    choose a part of the model. The other arguments are those of `kerasbridge verify`.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
     result = verify(
@@ -46,6 +53,7 @@ def assert_parity(
             keras_version,
             weights_by=weights_by,
             reset_states=reset_states,
+            part=Part.of(input_layers, output_layers, input_shapes),
         ),
         converted if isinstance(converted, Model) else _path(converted),
         input_files=[Path(inputs)] if _is_path(inputs) else [],

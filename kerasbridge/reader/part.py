@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 from kerasbridge.errors import ConversionError
@@ -31,6 +31,22 @@ class Part:
         shapes = () if input_shapes is None else tuple(map(_sizes, input_shapes))
         return cls(_names(inputs), _names(outputs), shapes)
 
+    @classmethod
+    def of_graph(cls, graph: Graph) -> Self:
+        """The part of its source that a graph is, as a fused file remembers it."""
+        try:
+            return cls.of(**graph.metadata.get("part", asdict(cls())))
+        except TypeError:
+            raise ConversionError("The model's metadata is malformed: it names no part.") from None
+
+    def __str__(self) -> str:
+        """As options of the command line. It is empty for the whole model."""
+        options = {"--inputs": self.inputs, "--outputs": self.outputs}.items()
+        words = [f"{option} {','.join(names)}" for option, names in options if names]
+        for shape in self.input_shapes:
+            words.append("--input-shape " + ",".join(str(size or "?") for size in shape))
+        return " ".join(words)
+
     @property
     def is_cut(self) -> bool:
         return bool(self.inputs or self.outputs)
@@ -55,10 +71,19 @@ class Part:
             raise ConversionError(f"{error}.") from None
 
     def sized(self, graph: Graph) -> Graph:
+        """The last step, so the result also remembers which part it is."""
         try:
-            return with_sample_shapes(graph, self.input_shapes) if self.input_shapes else graph
+            graph = with_sample_shapes(graph, self.input_shapes) if self.input_shapes else graph
         except ShapeError as error:
             raise ConversionError(f"{error}.") from None
+        if self == WHOLE:
+            return graph
+        earlier, shapes = self.of_graph(graph), self.input_shapes
+        if earlier.input_shapes:
+            shapes = tuple(spec.declared[1:] for spec in graph.inputs)
+        inputs = tuple(name for name in earlier.inputs if name not in self.inputs) + self.inputs
+        part = Part(inputs, self.outputs or earlier.outputs, shapes)
+        return replace(graph, metadata={**graph.metadata, "part": asdict(part)})
 
 
 WHOLE = Part()

@@ -11,7 +11,7 @@ from kerasbridge.verify.record import Batch
 from kerasbridge.verify.result import Result, Row
 from kerasbridge.verify.runs import EngineRun
 from kerasbridge.verify.runtimes import Runtime
-from kerasbridge.verify.verdict import concluded
+from kerasbridge.verify.verdict import OTHER_PART, concluded
 from reference_engine import EngineError, Model
 from reference_engine.ir.graph import Graph, Input
 from reference_engine.ir.shapes import Free
@@ -34,6 +34,7 @@ def compare(
             result = _layers(result, subject, judge)
     except EngineError as error:
         message = f"The conversion cannot run on the original's inputs: {error}"
+        message += f"\n{OTHER_PART}" if result.converted else ""
         return replace(result, verdict="differs", message=message)
     return concluded(result, reference, unconfirmed)
 

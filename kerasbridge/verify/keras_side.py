@@ -5,12 +5,13 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.reader.lowering.inputs import candidate_inputs
 from kerasbridge.reader.lowering.operators.keras_ops import OPERATIONS
 from kerasbridge.reader.lowering.operators.tf_functions import FUNCTIONS
 from kerasbridge.reader.lowering.operators.tf_kernels import KERNELS
@@ -20,6 +21,7 @@ from kerasbridge.reader.spec import CUSTOM
 from kerasbridge.sources import Source
 from kerasbridge.verify import suitability
 from kerasbridge.verify.inputs import Probe
+from kerasbridge.verify.parts import absent_layers, part_for_keras
 from kerasbridge.verify.record import Batch, Oracle, Record
 from kerasbridge.verify.result import NotVerified
 from kerasbridge.verify.supplied import Supplier
@@ -57,7 +59,7 @@ def run_keras(
     return Record(oracle, batches, bool(reading.graph.states))
 
 
-def allowed_in(reading: Reading) -> dict[str, list[str]]:
+def allowed_in(reading: Reading) -> dict[str, Collection[str]]:
     """What the guard lets through: only what our reader knows for Keras' own."""
     known = {*LOWERINGS, "CuDNNLSTM", "CuDNNGRU", "StackedRNNCells"}
     known |= {f"{cell}Cell" for cell in ("SimpleRNN", "LSTM", "GRU")}
@@ -69,13 +71,20 @@ def allowed_in(reading: Reading) -> dict[str, list[str]]:
         "functions": list(FUNCTIONS),
         "kernels": list(KERNELS),
         "supplied": list(reading.lowered.walk.custom_layers),
+        "absent": {f"/{path}": layer for path, layer in absent_layers(reading).items()},
     }
 
 
 def _job(source: Source, reading: Reading) -> dict[str, Any]:
     allowed = allowed_in(reading)
+    guard, config = Guard(allowed, lambda key, entry: "stub"), reading.raw.config or {}
     try:
-        Guard(allowed, lambda key, entry: "stub").clean(reading.raw.config)
+        if reading.spec.members_only:
+            guard.clean(
+                [member for member in config["members"] if "layers" in member["config"]], ""
+            )
+        else:
+            guard.clean(config)
     except (Unsafe, *MALFORMED) as error:
         raise _unsafe(str(error)) from None
     return {
@@ -85,7 +94,8 @@ def _job(source: Source, reading: Reading) -> dict[str, Any]:
         "modules": suitability.modules_for(reading.writers.architecture),
         "major": reading.writers.architecture.releases[-1].version[0],
         "backends": suitability.backends_for(reading),
-        "input_shape": reading.graph.inputs[0].declared,
+        "input_shape": next(candidate_inputs(reading.spec))[0].declared,
+        "part": part_for_keras(reading),
         "allowed": allowed,
     }
 

@@ -94,6 +94,7 @@ class Record:
                 "format": FORMAT,
                 "version": VERSION,
                 "model_sha256": fingerprint(source),
+                "part": str(source.part),
                 "oracle": self.oracle._asdict(),
                 "batches": [batch.as_data() for batch in self.batches],
                 "stored_states": self.stored_states,
@@ -113,6 +114,11 @@ class Record:
                 raise ConversionError(
                     f"{path} is a record of format version {data['version']!r:.20}, and this "
                     f"kerasbridge reads version {VERSION}.\nUpgrade it, or record again."
+                )
+            if (part := data.get("part", "")) != str(source.part):
+                raise ConversionError(
+                    f"{path} was recorded for {_scope(part)}, and this is {_scope(source.part)}.\n"
+                    "Pass the same options as then, or record again."
                 )
             if data["model_sha256"] != fingerprint(source):
                 raise ConversionError(
@@ -134,6 +140,10 @@ class Record:
         if len({batch.outline for batch in batches}) != 1 or not batches[0].outputs:
             raise ValueError("the batches are not runs of one model")
         return cls(oracle, batches, bool(data.get("stored_states")))
+
+
+def _scope(part: object) -> str:
+    return f"the part {part!s:.300}" if str(part) else "the whole model"
 
 
 def _unpack(path: Path) -> dict[str, Any]:

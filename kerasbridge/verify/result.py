@@ -51,6 +51,7 @@ class Result:
     writer: str
     verdict: Verdict
     message: str
+    part: str | None = None  # the options that chose it, unless the model is whole
     oracle: str | None = None
     replayed: bool = False
     inputs: list[str] = field(default_factory=list)

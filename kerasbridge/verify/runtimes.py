@@ -1,4 +1,4 @@
-"""What CONVERTED may be: a fused file for the engine, or an export that its own runtime runs."""
+"""Exports as CONVERTED, each run by its own runtime."""
 
 import runpy
 import tempfile
@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kerasbridge.errors import ConversionError, require
-from kerasbridge.reader import containers
 from kerasbridge.reader.reading import Reading
 from kerasbridge.sources import Source
 from kerasbridge.targets import export
@@ -19,8 +18,7 @@ from kerasbridge.targets.origin import APPROXIMATE, APPROXIMATE_NAME
 from kerasbridge.verify.inputs import Probe
 from kerasbridge.verify.keras_side import run_keras
 from kerasbridge.verify.record import Batch
-from kerasbridge.verify.worker.channel import flatten
-from reference_engine import Model
+from kerasbridge.verify.worker.tensors import flatten
 from reference_engine.errors import InputError
 from reference_engine.ir.graph import Graph
 from reference_engine.ir.shapes import BATCH
@@ -33,10 +31,8 @@ class Runtime(NamedTuple):
     any_length: bool = False  # whether it takes other lengths than the model was saved with
 
 
-def open_converted(path: Path, original: Graph) -> Model | Runtime:
+def open_export(path: Path, original: Graph) -> Runtime:
     source = Source(path)
-    if containers.is_fused(path):
-        return Model(source.graph(), "numpy")
     if source.is_python:
         return _torch(path)
     if (path / "model.py").is_file():

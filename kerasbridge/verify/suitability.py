@@ -23,6 +23,7 @@ from kerasbridge.reader.lowering import lower
 from kerasbridge.reader.lowering.model import computation
 from kerasbridge.reader.reading import Reading
 from kerasbridge.verify.inputs import generate
+from kerasbridge.verify.parts import layers_run
 from kerasbridge.verify.record import Oracle
 from kerasbridge.verify.result import NotVerified
 from reference_engine import EngineError, Model
@@ -85,7 +86,7 @@ def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
     """The reading's own graph, unless that release would compute something else."""
     writer, walk, ours = reading.writer, reading.lowered.walk, reading.graph
     other_backend = (writer.backend == "theano") != (backend == "theano")
-    for layer in reading.spec.walk():
+    for layer in layers_run(reading):
         if layer.departs:
             raise _Changed(f"it would load layer {layer.name!r} as the architecture alone says")
         if other_backend and layer.kind.startswith(("Conv", "SeparableConv", "DepthwiseConv")):

@@ -39,7 +39,7 @@ class Supplier:
         self._bound.append((function, offered if entry else {}))
         return {
             "function": len(self._bound) - 1,
-            "weight_shapes": [array.shape for array in weights],
+            "weights": [(array.shape, True) for array in weights],
             "keeps_mask": bool(getattr(function, "supports_masking", False)),
             "starts_mask": bool(getattr(function, "compute_mask", None)),
         }

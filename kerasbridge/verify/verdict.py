@@ -7,6 +7,8 @@ from kerasbridge.reader.spec import ASSUMES
 from kerasbridge.verify.result import Result, Row, Verdict
 from reference_engine.ir.graph import Graph
 
+OTHER_PART = "If it is a part of the model, pass the --inputs and --outputs that made it."
+
 
 def concluded(result: Result, reference: str, unconfirmed: Sequence[str]) -> Result:
     """`reference` names what gave the right values. It ran the user's own functions for the
@@ -66,6 +68,8 @@ def _difference(result: Result, first: Row) -> list[str]:
         lines.append(f"Diagnosis: {result.diagnosis}.")
     if tolerance := result.passing_tolerance:
         lines.append(f"It would pass with --tolerance {tolerance:.1e}.")
+    if result.converted and cause and not first.kind:
+        lines.append(OTHER_PART)
     if result.approximate:
         lines.append(
             "The file was made by refit, so it is approximate by design. Judge it on data like "

@@ -13,6 +13,8 @@ import numpy as np
 from kerasbridge.data import open_inputs
 from kerasbridge.errors import ConversionError
 from kerasbridge.output import check_name, checked_target, new_file
+from kerasbridge.reader.containers import is_fused
+from kerasbridge.reader.part import WHOLE, Part
 from kerasbridge.reader.reading import Reading
 from kerasbridge.sources import Source
 from kerasbridge.verify import inputs as probing
@@ -20,9 +22,10 @@ from kerasbridge.verify.comparison import compare
 from kerasbridge.verify.expected import Expected, known_batches
 from kerasbridge.verify.judging import Judge
 from kerasbridge.verify.keras_side import Progress, run_keras
+from kerasbridge.verify.parts import layers_run
 from kerasbridge.verify.record import Record
 from kerasbridge.verify.result import NotVerified, Result
-from kerasbridge.verify.runtimes import open_converted
+from kerasbridge.verify.runtimes import open_export
 from kerasbridge.verify.suitability import require_suitable
 from kerasbridge.verify.verdict import with_assumptions
 from reference_engine import EngineError, Model
@@ -70,12 +73,17 @@ def verify(
         others = [converted] if isinstance(converted, Path) else []
         checked_target(record, [*source.files, *input_files, *others])
         check_name(record, ".npz")
+    label = _label(converted)
+    if isinstance(converted, Path) and is_fused(converted):
+        converted = Model(Source(converted).graph(), "numpy")
+    if isinstance(converted, Model) and source.part == WHOLE and source.is_keras:
+        source = replace(source, part=Part.of_graph(converted.graph))
     reading = source.read() if source.is_keras else None
     original = Model(reading.graph if reading else source.graph(), "numpy")
     graph = original.graph
-    subject = open_converted(converted, graph) if isinstance(converted, Path) else converted
+    subject = open_export(converted, graph) if isinstance(converted, Path) else converted
     writer = str(reading.writer) if reading else ""
-    result = Result(str(source), _label(converted), writer, "not verified", "")
+    result = Result(str(source), label, writer, "not verified", "", str(source.part) or None)
     data = _data(original, input_files, inputs, window) if has_data else None
     try:
         if data and expect is not None:
@@ -121,7 +129,7 @@ def _judge_by_keras(reading: Reading, truth: Record, tolerance: float | None) ->
 
 def _precisions(reading: Reading | None) -> set[str]:
     """Those in which the file has Keras compute its layers."""
-    policies = [layer.config.get("dtype") for layer in reading.spec.walk()] if reading else []
+    policies = [layer.config.get("dtype") for layer in layers_run(reading)] if reading else []
     return {name.removeprefix("mixed_") for name in leaves(policies) if isinstance(name, str)}
 
 

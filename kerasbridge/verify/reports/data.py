@@ -47,7 +47,7 @@ def _finite(number: float) -> float | None:
 
 def as_junit(result: Result) -> str:
     """A test case for each layer and output, and one for the verdict."""
-    name = printable(result.model)
+    name = printable(f"{result.model} {result.part}" if result.part else result.model)
     suite = Element("testsuite", name=f"kerasbridge verify {name}")
 
     def add(case: str, outcome: str | None, summary: str, details: str = "") -> None:

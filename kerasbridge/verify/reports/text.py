@@ -13,6 +13,7 @@ def facts(result: Result) -> dict[str, str]:
     replayed = ", replayed" if result.replayed else ""
     known = {
         "Model": f"{result.model} ({result.writer})" if result.writer else result.model,
+        "Part": result.part,
         "Converted": result.converted and result.converted + approximate,
         "Against": result.oracle and result.oracle + replayed,
         "Inputs": "; ".join(result.inputs),

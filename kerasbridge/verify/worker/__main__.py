@@ -9,7 +9,8 @@ import traceback
 from .capture import runner
 from .channel import Channel
 from .guard import Guard, Unsafe
-from .loading import import_keras, load
+from .loading import files_by_class, import_keras, load
+from .part import Part
 from .stubs import Stubs
 
 
@@ -32,11 +33,14 @@ def serve(channel: Channel) -> None:
     # Later versions infer by default, and 2.3 cannot build a recurrent layer after this call.
     if keras.__version__.startswith(("1.", "2.0.", "2.1.", "2.2.")):
         keras.backend.set_learning_phase(0)
-    stubs = Stubs(keras, channel, job["allowed"]["supplied"])
-    run = runner(keras, load(keras, job, Guard(job["allowed"], stubs.add), stubs.custom_objects))
+    stubs = Stubs(keras, channel, job["allowed"], files_by_class(job))
+    models = load(keras, job, Guard(job["allowed"], stubs.add), stubs.custom_objects)
+    part = Part(keras, job["part"]) if job["part"] else None
+    run = runner(keras, part.build(models) if part else models[0])
     reply = channel.ask(kind="loaded")
     while True:
-        reply = channel.ask(kind="results", **run(reply["inputs"]))
+        inputs = part.arrays(reply["inputs"]) if part else reply["inputs"]
+        reply = channel.ask(kind="results", **run(inputs))
 
 
 def main() -> None:

@@ -1,26 +1,14 @@
 """Running a Keras model so that the output of every call of every layer is kept."""
 
 import functools
+from types import ModuleType
 from typing import Any, Callable
 
 import numpy as np
 
-from .channel import flatten
+from .tensors import dtype_name, flatten, is_tensor, lone, map_tensors, static_shape
 
 _CHARTED_ROWS = 5
-
-
-def is_tensor(value: Any) -> bool:
-    return hasattr(value, "dtype") and hasattr(value, "shape")
-
-
-def dtype_name(tensor: Any) -> str:
-    return str(getattr(tensor.dtype, "name", tensor.dtype))
-
-
-def static_shape(tensor: Any) -> list:
-    shape = getattr(tensor, "_keras_shape", None) or tensor.shape
-    return [getattr(size, "value", size) for size in shape]
 
 
 def _parts(layer: Any) -> list:
@@ -93,7 +81,7 @@ class Watcher:
         return flatten(run()), self.calls
 
 
-def runner(keras: Any, model: Any) -> Callable[[list], dict]:
+def runner(keras: ModuleType, model: Any) -> Callable[[list], dict]:
     """A function from the model's inputs to its outputs and its layers' calls."""
     run = (_eager if _is_eager(keras) else _compiled)(keras, model, Watcher(model))
 
@@ -116,16 +104,20 @@ def runner(keras: Any, model: Any) -> Callable[[list], dict]:
     return results
 
 
-def _is_eager(keras: Any) -> bool:
-    multi_backend = ("1.", "2.0.", "2.1.", "2.2.", "2.3.")
-    if keras.__name__ == "keras" and keras.__version__.startswith(multi_backend):
+def is_multi_backend(keras: ModuleType) -> bool:
+    versions = ("1.", "2.0.", "2.1.", "2.2.", "2.3.")
+    return keras.__name__ == "keras" and keras.__version__.startswith(versions)
+
+
+def _is_eager(keras: ModuleType) -> bool:
+    if is_multi_backend(keras):
         return False
     import tensorflow as tf
 
     return tf.executing_eagerly()
 
 
-def _eager(keras: Any, model: Any, watcher: Watcher) -> Callable:
+def _eager(keras: ModuleType, model: Any, watcher: Watcher) -> Callable:
     import tensorflow as tf
 
     structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
@@ -136,7 +128,9 @@ def _eager(keras: Any, model: Any, watcher: Watcher) -> Callable:
         tensors = [tf.cast(x, dtype) for x, dtype in zip(arrays, dtypes or ["float32"])]
         if structure is None or len(tensors) != len(flatten(structure)):
             return watcher.watch(lambda: model(tensors[0], training=False))
-        return watcher.watch(lambda: model(_pack(structure, iter(tensors)), training=False))
+        rest = iter(tensors)
+        packed = map_tensors(lambda _: next(rest), structure)
+        return watcher.watch(lambda: model(packed, training=False))
 
     return run
 
@@ -149,20 +143,12 @@ def _forget_dropout_masks(model: Any) -> None:
             layer.reset_recurrent_dropout_mask()
 
 
-def _pack(structure: Any, items: Any) -> Any:
-    if isinstance(structure, dict):
-        return {key: _pack(structure[key], items) for key in sorted(structure)}
-    if isinstance(structure, (list, tuple)):
-        return [_pack(item, items) for item in structure]
-    return next(items)
-
-
-def _compiled(keras: Any, model: Any, watcher: Watcher) -> Callable:
+def _compiled(keras: ModuleType, model: Any, watcher: Watcher) -> Callable:
     """Before eager execution: call the model once on new placeholders, and fetch everything."""
     inputs = [keras.layers.Input(batch_shape=tuple(static_shape(x)), dtype=dtype_name(x))
               for x in model.inputs]  # fmt: skip
     earlier = list(model.state_updates)
-    outputs, calls = watcher.watch(lambda: model(inputs[0] if len(inputs) == 1 else inputs))
+    outputs, calls = watcher.watch(lambda: model(lone(inputs)))
     known = {id(update) for update in earlier}
     updates = [update for update in model.state_updates if id(update) not in known]
     # A tensor cannot be both fed and fetched.

@@ -9,15 +9,6 @@ import numpy as np
 _ARRAY = "__array__"
 
 
-def flatten(nest: Any) -> list:
-    """The leaves of nested lists and dictionaries, in Keras' order: dictionaries by sorted key."""
-    if isinstance(nest, dict):
-        nest = [nest[key] for key in sorted(nest)]
-    if isinstance(nest, (list, tuple)):
-        return [leaf for item in nest for leaf in flatten(item)]
-    return [nest]
-
-
 def split(message: Any) -> tuple:
     """The message as JSON text, and the arrays that the text refers to by name, each once."""
     arrays = dict()  # type: ignore[var-annotated]  # noqa: C408

@@ -6,7 +6,7 @@ dropped, supplied code gives way to stubs, and all that remains must be on a lis
 """
 
 import re
-from typing import Any, Callable
+from typing import Any, Callable, Optional
 
 _TRAINING_ONLY = re.compile(r".*_(initializer|regularizer|constraint|init)|init|compile_config")
 _MODULES = re.compile(
@@ -29,27 +29,32 @@ class Unsafe(Exception):
 
 
 class Guard:
-    """`allowed` lists `classes`, `activations`, TensorFlow `functions` and `kernels`, and the
-    names that the user has `supplied`. `stub(key, entry)` gives the name of a stand-in, for a layer
-    or, with no entry, for an activation."""
+    """`allowed` lists `classes`, `activations`, TensorFlow `functions` and `kernels`, the names
+    that the user has `supplied`, and the `absent` layers, by paths such as `/encoder/sampling`.
+    `stub(key, entry)` gives the name of a stand-in, for a layer or, with no entry, an
+    activation."""
 
     def __init__(self, allowed: dict, stub: Callable[[str, Any], str]) -> None:
         self.allowed, self.stub = allowed, stub
 
-    def clean(self, value: Any) -> Any:
+    def clean(self, value: object, path: Optional[str] = None) -> Any:
+        """`path` is that of the enclosing model: empty for the outermost, and None outside it."""
         if isinstance(value, list):
-            return [self.clean(item) for item in value]
+            return [self.clean(item, path) for item in value]
         if not isinstance(value, dict):
             return value
         if "class_name" in value:
-            return self._object(value)
-        return {key: self.clean(item) for key, item in value.items()}
+            return self._object(value, path)
+        return {key: self.clean(item, path) for key, item in value.items()}
 
-    def _object(self, entry: dict) -> dict:
+    def _object(self, entry: dict, outer: Optional[str]) -> dict:
         kind, config = str(entry["class_name"]), entry.get("config")
         if kind == "function":
             return self._function(entry)
         name = entry.get("name") or (isinstance(config, dict) and config.get("name"))
+        path = "" if outer is None else "{}/{}".format(outer, name or kind.lower())
+        if path in self.allowed["absent"] and isinstance(config, dict):
+            return self._stand_in(path, entry)
         keys = [key for key in (name, kind, kind.rpartition(">")[2]) if self._is_supplied(key)]
         if keys and kind != "InputLayer" and isinstance(config, dict):
             return self._stand_in(str(keys[0]), entry)
@@ -59,16 +64,16 @@ class Guard:
         entry = {key: item for key, item in entry.items() if not _TRAINING_ONLY.fullmatch(key)}
         cleaned = {key: self.clean(item) for key, item in entry.items() if key != "config"}
         if isinstance(config, dict):
-            cleaned["config"] = self._settings(kind, config, "module" in entry)
+            cleaned["config"] = self._settings(kind, config, "module" in entry, path)
         elif "config" in entry:
-            cleaned["config"] = self.clean(config)
+            cleaned["config"] = self.clean(config, path)
         if kind in _WITHOUT_CUDNN:
             # These run on a GPU only. Keras converts their weights when it loads them elsewhere.
             cleaned["class_name"] = kind[len("CuDNN") :]
             cleaned["config"].update(_WITHOUT_CUDNN[kind])
         return cleaned
 
-    def _settings(self, kind: str, config: dict, modern: bool) -> dict:
+    def _settings(self, kind: str, config: dict, modern: bool, path: str) -> dict:
         config = {key: item for key, item in config.items() if not _TRAINING_ONLY.fullmatch(key)}
         if kind.endswith("OpLambda"):
             function = re.sub(r"^(compat\.v1\.)?(math\.)?", "", str(config.get("function")))
@@ -84,7 +89,7 @@ class Guard:
             if key.endswith("activation") and self._is_supplied(item):
                 config[key] = self._activation(item, modern)
             else:
-                config[key] = self.clean(item)
+                config[key] = self.clean(item, path)
         return config
 
     def _function(self, entry: dict) -> Any:

@@ -8,10 +8,11 @@ import shutil
 import sys
 import zipfile
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, Iterator, Optional
 
 from .guard import Guard, Unsafe
-from .states import restore_states
+from .saved_model import SavedModel, expose_states
 from .windows_names import write_renamed
 
 
@@ -31,36 +32,66 @@ def import_keras(modules: list, major: int, backends: list) -> Any:
     return None
 
 
-def load(keras: Any, job: dict, guard: Guard, custom: dict) -> Any:
-    path, weights = job["model"], job["weights"]
-    container = _container(path)
-    keras1 = keras.__version__.startswith("1.")
-    with _guarded(guard):
-        if container in (".keras", ".h5") and not keras1:
-            model = keras.models.load_model(_alias(path), custom_objects=custom, compile=False)
+def load(keras: ModuleType, job: dict, guard: Guard, custom: dict) -> list:
+    """The model or, of a subclassed one, the members that the job names."""
+    folder, members = _saved_model(job["model"]), job["part"] and job["part"]["members"]
+    if not folder:
+        return [_load_file(keras, job, guard, custom)]
+    saved, models = SavedModel(folder), []
+    by_name = bool(members or job["allowed"]["absent"])
+    for path in [saved.members()[name] for name in members] if members else [()]:
+        with _guarded(guard, "" if members else None):
+            model = keras.models.model_from_json(saved.architecture(path), custom_objects=custom)
+        _build(model, job)
+        if job["weights"]:
+            _check(model.load_weights(_alias(job["weights"])), custom)
         else:
-            # Keras 1 cannot load without compiling. A SavedModel's loader would run its graph.
+            status = saved.restore(model, path, by_name)
+            _check(None if by_name else status, custom)
+            if not job["reset_states"]:
+                expose_states(model)
+                saved.restore(model, path, by_name)
+        models.append(model)
+    return models
+
+
+def files_by_class(job: dict) -> bool:
+    return _container(job["weights"] or job["model"]) in (".keras", ".weights.h5")
+
+
+def _load_file(keras: ModuleType, job: dict, guard: Guard, custom: dict) -> Any:
+    path, weights = job["model"], job["weights"]
+    with _guarded(guard):
+        if _container(path) in (".keras", ".h5") and not keras.__version__.startswith("1."):
+            model = keras.models.load_model(_alias(path), custom_objects=custom, compile=False)
+        else:  # Keras 1's `load_model` always compiles
             model = keras.models.model_from_json(_architecture(path), custom_objects=custom)
             weights = weights or path
-    if not getattr(model, "built", True):
-        model.build(tuple(job["input_shape"]))
+    _build(model, job)
     if weights:
-        status = model.load_weights(_alias(weights))
-        if hasattr(status, "assert_existing_objects_matched") and not custom:
-            status.assert_existing_objects_matched()
-    if container == ".savedmodel" and not job["weights"] and not job["reset_states"]:
-        restore_states(model, _alias(path))
+        _check(model.load_weights(_alias(weights)), custom)
     return model
 
 
+def _build(model: Any, job: dict) -> None:
+    if not getattr(model, "built", True):
+        model.build(tuple(job["input_shape"]))
+
+
+def _check(status: Any, custom: dict) -> None:
+    """A checkpoint must fill every variable. It cannot if there are stubs."""
+    if hasattr(status, "assert_existing_objects_matched") and not custom:
+        status.assert_existing_objects_matched()
+
+
 @contextmanager
-def _guarded(guard: Guard) -> Iterator[None]:
+def _guarded(guard: Guard, path: Optional[str] = None) -> Iterator[None]:
     """Every loader parses its JSON with `json.loads`. Guarding that, and not a copy of the text,
     leaves no room for a file that two parsers read differently."""
     loads = json.loads
 
     def guarded_loads(text: Any, **options: Any) -> Any:
-        return loads(json.dumps(guard.clean(loads(text))), **options)
+        return loads(json.dumps(guard.clean(loads(text), path)), **options)
 
     def refuse_bytecode(*args: Any, **kwargs: Any) -> None:
         raise Unsafe("Python bytecode")
@@ -126,10 +157,7 @@ def _alias(path: str) -> str:
 def _architecture(path: str) -> str:
     import h5py
 
-    container = _container(path)
-    if container == ".savedmodel":
-        return _saved_architecture(_saved_model(path) or path)
-    if container == ".json":
+    if _container(path) == ".json":
         with open(path, encoding="utf-8-sig") as file:
             text = file.read().strip()
         # People pass the result of to_json() to json.dump, which makes one string of it.
@@ -137,25 +165,3 @@ def _architecture(path: str) -> str:
     with h5py.File(path, "r") as file:
         config = file.attrs["model_config"]
     return config.decode() if isinstance(config, bytes) else config
-
-
-def _saved_architecture(folder: str) -> str:
-    """The root object's config: in a file of its own or, before TensorFlow 2.5, in the graph's."""
-    if os.path.exists(os.path.join(folder, "keras_metadata.pb")):
-        home = "tensorflow.python.keras.protobuf.saved_metadata_pb2"
-        home = "tf_keras.protobuf.saved_metadata_pb2" if "tf_keras" in sys.modules else home
-        saved = _parse(importlib.import_module(home).SavedMetadata(), folder, "keras_metadata.pb")
-        text = next(node.metadata for node in saved.nodes if node.node_path == "root")
-    else:
-        from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-
-        saved = _parse(SavedModel(), folder, "saved_model.pb")
-        text = saved.meta_graphs[0].object_graph_def.nodes[0].user_object.metadata
-    root = json.JSONDecoder().decode(text)  # `json.loads` is guarded, and sees the config next
-    return json.dumps({"class_name": root["class_name"], "config": root["config"]})
-
-
-def _parse(message: Any, folder: str, name: str) -> Any:
-    with open(os.path.join(folder, name), "rb") as file:
-        message.ParseFromString(file.read())
-    return message

@@ -1,26 +1,35 @@
-"""Stand-ins for Lambda and custom layers. They ask the parent to call the user's function."""
+"""Stand-ins for Lambda and custom layers, which ask the parent to call the user's function, and
+for the layers outside a part that do not convert, which compute nothing."""
 
+import functools
 import importlib
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from .capture import dtype_name, is_tensor, static_shape
-from .channel import Channel, flatten
+from .capture import is_multi_backend
+from .channel import Channel
+from .tensors import dtype_name, flatten, is_tensor, lone, map_tensors, static_shape
 
 # A size of the output is fixed if it is the same for both of these in place of the unknown ones.
 _TRIAL_SIZES = ((2, 24), (3, 48))
 
 
 class Stubs:
-    def __init__(self, keras: Any, channel: Channel, supplied: list) -> None:
-        self.keras, self.channel, self.supplied = keras, channel, supplied
+    def __init__(self, keras: ModuleType, channel: Channel, allowed: dict, by_class: bool) -> None:
+        """`by_class` is whether the weights are filed under the names of the layers' classes."""
+        self.keras, self.channel, self.by_class = keras, channel, by_class
+        self.supplied, self.absent = allowed["supplied"], allowed["absent"]
         self.custom_objects = {}  # type: dict
 
     def add(self, key: str, entry: Any) -> str:
         """Register the stand-in for a layer's entry or, with None, for an activation."""
         name = "supplied_{}".format(len(self.custom_objects))
-        if key not in self.supplied:
+        kind = str(entry["class_name"]).rpartition(">")[2] if entry and self.by_class else name
+        if key in self.absent:
+            self.custom_objects[name] = type(kind, (_absent(self.keras, *self.absent[key]),), {})
+        elif key not in self.supplied:
             # One of TensorFlow's activations, such as tf.nn.relu, which Keras 3 cannot look up.
             module, _, attribute = key.rpartition(".")
             self.custom_objects[name] = getattr(importlib.import_module(module), attribute)
@@ -28,8 +37,6 @@ class Stubs:
             function = self._bind(key, entry)
             self.custom_objects[name] = lambda x: function.apply([x], {})[0]
         else:
-            # Keras files its weights under the name of a layer's class.
-            kind = str(entry["class_name"]).rpartition(">")[2]
             base = _layer_class(self.keras, self._bind(key, entry))
             self.custom_objects[name] = type(kind, (base,), {})
         # Some loaders have copied `custom_objects` by the time that they parse the file.
@@ -53,7 +60,7 @@ class _Remote:
     def signature(self, inputs: list, options: dict) -> list:
         """The shape and dtype of each output, for the shape and dtype of each input."""
         trials = [
-            self([_ones(x, sizes) for x in inputs], _fill(options, lambda x, s=sizes: _ones(x, s)))
+            self(*map_tensors(functools.partial(_ones, sizes=sizes), [inputs, options]))
             for sizes in _TRIAL_SIZES
         ]
         return [
@@ -66,7 +73,7 @@ class _Remote:
 
         def call(*arrays: Any) -> list:
             rest = iter(arrays[len(inputs) :])
-            return self(list(arrays[: len(inputs)]), _fill(options, lambda _: next(rest)))
+            return self(list(arrays[: len(inputs)]), map_tensors(lambda _: next(rest), options))
 
         signature = self.signature(inputs, options)
         if not signature:
@@ -91,41 +98,57 @@ def _ones(like: Any, sizes: tuple) -> Any:
     return np.ones(shape, dtype_name(like))
 
 
-def _fill(nest: Any, replace: Any) -> Any:
-    """`nest` with each tensor replaced, in the order of `flatten`."""
-    if isinstance(nest, dict):
-        return {key: _fill(nest[key], replace) for key in sorted(nest)}
-    if isinstance(nest, (list, tuple)):
-        return [_fill(item, replace) for item in nest]
-    return replace(nest) if is_tensor(nest) else nest
+def _stub(keras: ModuleType, weights: list) -> type:
+    """The loader counts a layer's arrays, so a stub has as many. It never reads them."""
+    initializer = "zero" if keras.__version__.startswith("1.") else "zeros"
 
-
-def _lone(items: list) -> Any:
-    return items[0] if len(items) == 1 else items
-
-
-def _layer_class(keras: Any, function: _Remote) -> type:
-    keras1 = keras.__version__.startswith("1.")
-
-    class Supplied(keras.layers.Layer):
+    class Stub(keras.layers.Layer):  # type: ignore[name-defined]
         def __init__(self, **config: Any) -> None:
             super().__init__(**config)
-            self.supports_masking = True
+            self.supports_masking = self._allow_non_tensor_positional_args = True
 
-        def build(self, input_shape: Any) -> None:
-            # The loader counts a layer's arrays. The function gets its values from the parent.
-            initializer = "zero" if keras1 else "zeros"
-            for index, shape in enumerate(function.facts["weight_shapes"]):
-                name = "weight_{}".format(index)
-                self.add_weight(shape=tuple(shape), initializer=initializer, name=name)
+        def build(self, input_shape: object) -> None:
+            for index, (shape, trainable) in enumerate(weights):
+                options = {"name": "weight_{}".format(index), "trainable": trainable}
+                self.add_weight(shape=tuple(shape), initializer=initializer, **options)
             self.built = True
 
-        def load_own_variables(self, store: Any) -> None:
+        def load_own_variables(self, store: object) -> None:
             pass
 
+    return Stub
+
+
+def _absent(keras: ModuleType, weights: list, outputs: list) -> type:
+    class Absent(_stub(keras, weights)):  # type: ignore[misc]
+        def call(self, inputs: object = None, *args: object, **options: object) -> Any:
+            if is_multi_backend(keras):
+                placeholder = keras.backend.placeholder
+            else:
+                import tensorflow as tf
+
+                placeholder = getattr(tf, "placeholder", None) or tf.compat.v1.placeholder
+            return lone([placeholder(shape=tuple(shape), dtype=dtype) for shape, dtype in outputs])
+
+        def compute_mask(self, inputs: object, mask: object = None) -> Any:
+            return lone([None] * len(outputs))
+
+        def compute_output_shape(self, input_shape: object) -> Any:
+            return lone([tuple(shape) for shape, _ in outputs])
+
+        get_output_shape_for = compute_output_shape  # Keras 1's name
+
+        def compute_output_spec(self, *args: object, **options: object) -> Any:
+            return lone([keras.KerasTensor(shape, dtype) for shape, dtype in outputs])
+
+    return Absent
+
+
+def _layer_class(keras: ModuleType, function: _Remote) -> type:
+    class Supplied(_stub(keras, function.facts["weights"])):  # type: ignore[misc]
         def call(self, inputs: Any, mask: Any = None, **options: Any) -> Any:
             options.pop("training", None)
-            return _lone(function.apply(flatten(inputs), dict(options, mask=mask)))
+            return lone(function.apply(flatten(inputs), dict(options, mask=mask)))
 
         def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
             if not function.facts["starts_mask"]:
@@ -138,13 +161,13 @@ def _layer_class(keras: Any, function: _Remote) -> type:
         def compute_output_shape(self, input_shape: Any) -> Any:
             several = isinstance(input_shape[0], (list, tuple)) or hasattr(input_shape[0], "ndims")
             inputs = [_Like(shape) for shape in (input_shape if several else [input_shape])]
-            return _lone([shape for shape, _ in function.signature(inputs, {})])
+            return lone([shape for shape, _ in function.signature(inputs, {})])
 
         get_output_shape_for = compute_output_shape  # Keras 1's name
 
         def compute_output_spec(self, inputs: Any, mask: Any = None, **options: Any) -> Any:
             options.pop("training", None)
             signature = function.signature(flatten(inputs), dict(options, mask=mask))
-            return _lone([keras.KerasTensor(shape, dtype) for shape, dtype in signature])
+            return lone([keras.KerasTensor(shape, dtype) for shape, dtype in signature])
 
     return Supplied
