@@ -76,7 +76,8 @@ class SavedModel:
         return number
 
     def _metadata(self, number: int) -> dict:
-        return json.JSONDecoder().decode(self.metadata[number])  # `json.loads` may be guarded
+        decoder = json.JSONDecoder(object_hook=_as_in_hdf5)  # `json.loads` may be guarded
+        return decoder.decode(self.metadata[number])
 
 
 def expose_states(model: Any) -> None:
@@ -85,6 +86,11 @@ def expose_states(model: Any) -> None:
     for layer in model.submodules:
         if hasattr(layer, "cell") and getattr(layer, "stateful", False):
             layer.keras_api = _holding({"states": _as_lists(layer.states)})
+
+
+def _as_in_hdf5(value: dict) -> object:
+    """Before TensorFlow 2.5, `model_from_json` cannot read these forms."""
+    return value["items"] if value.get("class_name") in ("__tuple__", "TensorShape") else value
 
 
 def _holding(attributes: dict) -> Any:
