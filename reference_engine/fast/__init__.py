@@ -16,7 +16,6 @@ from reference_engine.fast.recurrent import recurrent_kernel
 from reference_engine.fast.rowwise import attention_kernel, batch_norm_kernel, compiled_activation
 from reference_engine.fast.target import LANES
 from reference_engine.fast.vector import ACTIVATIONS
-from reference_engine.functions.activations import LINEAR
 from reference_engine.ops import (
     OPS,
     Activate,
@@ -39,7 +38,7 @@ def kernel_for(op: Op) -> Callable[..., tuple[Array, ...]] | None:
         return None
     match op:
         case Recurrent():
-            if {op.activation.name, getattr(op, "gate_activation", LINEAR).name} <= ACTIVATIONS:
+            if {activation.name for activation in op.activations} <= ACTIVATIONS:
                 return conv_lstm_kernel(op) if isinstance(op, ConvLSTM) else recurrent_kernel(op)
         case Dense() if _worth_packing(op):
             return feedforward_kernel(op)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy import ascontiguousarray, empty
 
 from reference_engine.fast import compiler
@@ -14,9 +13,8 @@ from reference_engine.fast.rowwise import Rows, sweep
 from reference_engine.fast.target import LANES
 from reference_engine.functions import cells
 from reference_engine.functions.activations import Activation
-from reference_engine.ops import Conv, ConvLSTM
+from reference_engine.ops import ConvLSTM
 from reference_engine.ops.recurrence import State, Step
-from reference_engine.ops.windows import Window
 from reference_engine.utils.arrays import Array
 from reference_engine.utils.forks import cached_property
 from reference_engine.utils.quiet import quietly
@@ -25,10 +23,8 @@ from reference_engine.utils.quiet import quietly
 def conv_lstm_kernel(op: ConvLSTM) -> Callable[..., tuple[Array, ...]]:
     @quietly
     def run(*inputs: Any) -> tuple[Array, ...]:
-        weights: Any = op.weights
-        if _Compiled not in weights.cache:
-            weights.cache[_Compiled] = _Compiled(**op.settings(), weights=weights)
-        y, h, c = weights.cache[_Compiled].run(*inputs)
+        compiled = op.derived(_Compiled, lambda: _Compiled(**op.settings(), weights=op.weights))
+        y, h, c = compiled.run(*inputs)
         return y.copy() if y is h else y, h.copy(), c.copy()
 
     return run
@@ -37,11 +33,8 @@ def conv_lstm_kernel(op: ConvLSTM) -> Callable[..., tuple[Array, ...]]:
 class _Compiled(ConvLSTM):
     @cached_property
     def _convolutions(self) -> list[Callable[[Array], tuple[Array, ...]]]:
-        kernel, recurrent, bias = self.weights.values()
-        return [
-            _convolution(self.window, kernel, bias[0]),
-            _convolution(self.state_window, recurrent, np.zeros_like(bias[0])),
-        ]
+        products: list[Any] = list(self.products().values())
+        return list(map(feedforward_kernel, products))
 
     def project(self, x: Array) -> Array:
         (frames,) = self._convolutions[0](x.reshape(-1, *x.shape[2:]))
@@ -49,7 +42,7 @@ class _Compiled(ConvLSTM):
 
     def stepper(self, rows: int) -> Step:
         kernel, units = compiler.kernel(sweep), self.units
-        routine = compiler.routine(_gates, self.gate_activation, self.activation)
+        routine = compiler.routine(_gates, *self.activations)
 
         def step(projected: Array, state: State) -> State:
             (a,) = self._convolutions[1](state[0])
@@ -59,11 +52,6 @@ class _Compiled(ConvLSTM):
             return new[0], new[1]
 
         return step
-
-
-def _convolution(window: Window, kernel: Array, bias: Array) -> Any:
-    sizes: Any = {"channels": kernel.shape[-2], "filters": len(bias), **window._asdict()}
-    return feedforward_kernel(Conv(**sizes, weights={"kernel": kernel, "bias": bias}))
 
 
 def _gates(r: Rows, gate: Activation, act: Activation) -> None:

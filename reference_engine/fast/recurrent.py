@@ -15,7 +15,6 @@ from reference_engine.fast.product import TILE_ROWS, multiply, pack
 from reference_engine.fast.scan import PackedStage, Scan, memory_size, move_count, scan
 from reference_engine.fast.target import LANES, vectors
 from reference_engine.fast.thread_pool import Team, runner, useful_threads
-from reference_engine.functions.activations import LINEAR
 from reference_engine.ops import Recurrent
 from reference_engine.utils import threads
 from reference_engine.utils.arrays import Array
@@ -93,11 +92,10 @@ def _pack(op: Recurrent, weights: Any) -> tuple[list[PackedStage], bool]:
     recurrent_bias = zeros(weights["bias"].size, FLOAT)
     if "recurrent_bias" in weights:
         recurrent_bias[-op.units :] = weights["recurrent_bias"][0]
-    activations = getattr(op, "gate_activation", LINEAR), op.activation
     packed, column = [], 0
     for blocks, cell in stages_of(op):
         order = grouped_columns(op.units, blocks)
-        routine = compiler.routine(apply_gates, len(blocks), cell, *activations)
+        routine = compiler.routine(apply_gates, len(blocks), cell, *op.activations)
         kernel = pack(weights["kernel"], weights["bias"][0], order)
         recurrent = pack(weights["recurrent_kernel"], recurrent_bias, order)
         packed.append(PackedStage(len(blocks), column, routine, kernel, recurrent))

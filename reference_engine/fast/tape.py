@@ -22,17 +22,15 @@ from reference_engine.fast.product import TILE_ROWS, Product, multiply, strip_si
 from reference_engine.fast.replay import Call, replayer
 from reference_engine.fast.target import LANES, vectors
 from reference_engine.fast.thread_pool import useful_threads
-from reference_engine.functions.activations import LINEAR
 from reference_engine.ops import Recurrent
-from reference_engine.ops.bptt import State
+from reference_engine.ops.recurrence import State
 from reference_engine.utils import threads
 from reference_engine.utils.arrays import Array
 
 
 def tapes_for(op: Recurrent) -> Callable[..., Any] | None:
     """A stand-in for `op.tape_type`, for one thread, or None. It reuses the tapes' memory."""
-    names = {op.activation.name, getattr(op, "gate_activation", LINEAR).name}
-    if not names <= DIFFERENTIABLE:
+    if not {activation.name for activation in op.activations} <= DIFFERENTIABLE:
         return None
     idle: dict[Any, deque[CompiledTape]] = defaultdict(deque)
 
@@ -236,8 +234,9 @@ class CompiledTape:
         )
 
     def _cell(self, write: Any, stage: Stage, t: int, rows: slice, *others: Array) -> Call:
-        functions = getattr(self.layer, "gate_activation", LINEAR), self.layer.activation
-        form = Form(len(stage.blocks), self.apart, stage is self.stages[-1], *functions)
+        form = Form(
+            len(stage.blocks), self.apart, stage is self.stages[-1], *self.layer.activations
+        )
         return compiler.routine(write, stage.cell, form), Step(
             *(rows.stop - rows.start, self.real[t, rows], self.width),
             *(self.h[t, rows], self.c[t, rows]),

@@ -11,6 +11,11 @@ from typing import Any
 Function = Callable[[Any], Any]
 
 
+def activated(gate: Any) -> Any:
+    """The function to pass for gates that are activated already."""
+    return gate
+
+
 def lstm(i: Any, f: Any, g: Any, o: Any, c: Any, gate: Function, act: Function) -> tuple[Any, Any]:
     """The new `h` and `c`."""
     c = gate(f) * c + gate(i) * act(g)

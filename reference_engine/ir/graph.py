@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from inspect import signature
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from reference_engine.errors import ConfigError, ShapeError
 from reference_engine.ir.op import Kernel, Op, Precision
@@ -153,7 +153,19 @@ class Graph:
         return self.with_ops(ops, dtype=dtype, states=states)
 
 
-def upstream(nodes: Sequence[Node], values: Iterable[str | None]) -> set[str | None]:
+class Wired(Protocol):
+    """What reads and writes values by name: a node, or a statement that an export has made."""
+
+    @property
+    def inputs(self) -> Sequence[str | None]: ...
+    @property
+    def outputs(self) -> Sequence[str]: ...
+
+
+W = TypeVar("W", bound=Wired)
+
+
+def upstream(nodes: Sequence[Wired], values: Iterable[str | None]) -> set[str | None]:
     """`values`, and every value that they depend on."""
     needed = set(values)
     for node in reversed(nodes):
@@ -166,7 +178,7 @@ def operands(node: Node, values: Mapping[str, Any]) -> list[Any]:
     return [None if name is None else values[name] for name in node.inputs]
 
 
-def needed_nodes(nodes: Sequence[Node], values: Iterable[str | None]) -> tuple[Node, ...]:
+def needed_nodes(nodes: Sequence[W], values: Iterable[str | None]) -> tuple[W, ...]:
     """The nodes that it takes to compute `values`."""
     needed = upstream(nodes, values)
     return tuple(node for node in nodes if needed.intersection(node.outputs))

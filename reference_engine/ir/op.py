@@ -144,9 +144,10 @@ class Op:
     def derived(self, key: Hashable, make: Callable[[], T]) -> T:
         """What `make` derives from the weights, made once for as long as they stay the same."""
         assert isinstance(self.weights, Weights)
-        if key not in self.weights.cache:
-            self.weights.cache[key] = make()
-        return self.weights.cache[key]
+        cache = self.weights.cache  # read once, since another thread may set new weights
+        if key not in cache:
+            cache[key] = make()
+        return cache[key]
 
     @property
     def parameter_names(self) -> list[str]:

@@ -17,9 +17,6 @@ from reference_engine.tracing.sequences import MERGES, masking
 from reference_engine.utils.arrays import Array
 
 # As in Keras, these hand a mask on, and any other op ends it.
-
-
-# As in Keras, these hand a mask on, and any other op ends it.
 KEEPING_MASKS = (ops.Dense, ops.Activate, ops.PReLU, ops.BatchNorm, ops.LayerNorm, ops.Dropout)
 # Runs a recurrent op on a tensor, under a role that tells a layer's ops apart.
 Recur = Callable[[Recurrence, Tensor, str], Tensor]

@@ -11,15 +11,10 @@ import numpy as np
 
 from reference_engine.functions import cells
 from reference_engine.functions.derivatives import Differentiable
+from reference_engine.ops.recurrence import State
 from reference_engine.utils.arrays import Array
 
-State = tuple[Array, ...]
 _BLOCK_ELEMENTS = 1 << 14  # of one gate, in the steps that are linearised together
-
-
-def _activated(value: Array) -> Array:
-    """The cells' activation for a gate that the tape has already activated."""
-    return value
 
 
 def _flat(steps: Array) -> Array:
@@ -47,8 +42,7 @@ class Tape:
         for history, start in zip(self.states, initial, strict=True):
             history[0] = start.T
 
-        self.act = Differentiable(layer.activation, axis=-2)
-        self.gate = Differentiable(getattr(layer, "gate_activation", layer.activation), axis=-2)
+        self.gate, self.act = (Differentiable(a, axis=-2) for a in layer.activations)
         # The gates before and after their activations share memory where that loses nothing.
         self.before = np.empty((self.steps, len(layer.gates), self.units, rows), layer.dtype)
         apart = self.act.needs_input or self.gate.needs_input
@@ -181,7 +175,7 @@ class LSTMTape(Tape):
             return self.act.apply(value, slots.pop())
 
         self.h[t + 1], self.c[t + 1] = cells.lstm(
-            after[1], after[2], before[3], after[0], self.c[t], _activated, act
+            after[1], after[2], before[3], after[0], self.c[t], cells.activated, act
         )
 
     def linearise(self, span: slice, slopes: Array) -> None:
@@ -236,7 +230,7 @@ class GRUTape(Tape):
         self.gate.apply(before[:2], after[:2])
         self.candidate(t, after[1], before[2])
         n = self.act.apply(before[2], after[2])
-        self.h[t + 1] = cells.gru_update(after[0], n, self.h[t], _activated, _activated)
+        self.h[t + 1] = cells.gru_update(after[0], n, self.h[t], cells.activated, cells.activated)
 
     def linearise(self, span: slice, slopes: Array) -> None:
         before, after = self.before[span], self.after[span]
@@ -262,7 +256,7 @@ class ResetBeforeTape(GRUTape):
         self.reset_reads[:, : self.width + 1] = self.reads[:-1, : self.width + 1]
 
     def candidate(self, t: int, r: Array, out: Array) -> None:
-        self.reset_reads[t, self.width + 1 :] = cells.gru_reset(r, self.h[t], _activated)
+        self.reset_reads[t, self.width + 1 :] = cells.gru_reset(r, self.h[t], cells.activated)
         np.dot(self.to_candidate, self.reset_reads[t], out)
 
     def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
@@ -290,7 +284,7 @@ class ResetAfterTape(GRUTape):
     def candidate(self, t: int, r: Array, out: Array) -> None:
         scaled = np.dot(self.state_part, self.reads[t, self.width :], self.scaled[t])
         np.dot(self.input_part, self.reads[t, : self.width + 1], out)
-        out += cells.gru_reset(r, scaled, _activated)
+        out += cells.gru_reset(r, scaled, cells.activated)
 
     def candidate_back(self, r: Array, delta: Array, dn: Array) -> Array:
         delta[1] *= dn

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
+from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -98,6 +99,12 @@ class Einsum(Op):
     def terms(self) -> list[str]:
         return re.split(",|->", self.equation)
 
+    @property
+    def relettered(self) -> str:
+        """The equation in the first letters of the alphabet. Some targets take no capitals."""
+        letters = dict(zip(dict.fromkeys("".join(self.terms)), ascii_letters, strict=False))
+        return self.equation.translate(str.maketrans(letters))
+
     def _sizes(self, a: TensorType, b: TensorType) -> dict[str, Dim]:
         sizes: dict[str, Dim] = {}
         for term, operand in zip(self.terms, (a, b), strict=False):
@@ -115,7 +122,7 @@ class Einsum(Op):
         return tuple(d for letter, d in self._sizes(a, b).items() if letter not in self.terms[2])
 
     @cached_property
-    def _layout(self) -> tuple[list[int], list[int], list[int], int, int]:
+    def layout(self) -> tuple[list[int], list[int], list[int], int, int]:
         """The three terms' transpositions, and where the left one's rows start and end."""
         left, right, result = self.terms
         shared = [c for c in result if c in left and c in right]
@@ -132,7 +139,7 @@ class Einsum(Op):
 
     def run(self, a: Array, b: Array) -> tuple[Array]:
         # As one batched matrix product; np.einsum would not reach BLAS for most equations.
-        left, right, result, start, end = self._layout
+        left, right, result, start, end = self.layout
         a, b = a.transpose(left), b.transpose(right)
         rows, columns = a.shape[start:end], b.shape[start + a.ndim - end :]
         depth = math.prod(a.shape[end:])

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from reference_engine.errors import ShapeError
+from reference_engine.ir.graph import Node
 from reference_engine.ir.op import Op
 from reference_engine.ir.shapes import Shape, TensorType, fixed, same
 from reference_engine.ir.tensor import Outputs, Tensor, replace_node
@@ -138,6 +139,18 @@ class Recurrence(Op):
         for state, value in zip(held, final, strict=True):
             memory.write(state, value)
         return y[:, :-1] if lengthened and self.return_sequences else y, *final
+
+
+def has_mask(node: Node) -> bool:
+    """Whether the node is a loop over time that is given a mask."""
+    return isinstance(node.op, Recurrence) and len(node.inputs) > 1 and node.inputs[1] is not None
+
+
+def loop_inputs(
+    x: Tensor, mask: Tensor | None = None, *initial: Tensor
+) -> tuple[Tensor, Tensor | None, tuple[Tensor, ...]]:
+    """A loop's inputs as `(x, mask, initial_state)`, however many of them are given."""
+    return x, mask, initial
 
 
 def keep_masked(real: Any, new: Iterable[Any], old: Iterable[Any]) -> tuple[Any, ...]:

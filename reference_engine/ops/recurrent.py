@@ -30,12 +30,10 @@ from reference_engine.ops.linear import Dense
 from reference_engine.ops.recurrence import Recurrence, State, Step
 from reference_engine.ops.scan import Scan, traced_step
 from reference_engine.ops.trainable import TrainableOp, glorot_uniform, orthogonal
-from reference_engine.ops.windows import Conv, Padding, Window, convolve
+from reference_engine.ops.windows import Conv, Window, Windowed, convolve
 from reference_engine.utils.arrays import Array, per_channel
 
 Products = Callable[[int | slice], Function]
-
-_done = LINEAR.function  # the gate function for gates that one call has activated together
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +170,8 @@ class Recurrent(TrainableOp, Recurrence):
 
     def _array_step(self, row_by_row: bool, few: bool) -> Step:
         recurrent = by_gate(self.weights["recurrent_kernel"], len(self.gates))
-        bias, gate = self.weights.get("recurrent_bias"), self._gate.function
+        bias = self.weights.get("recurrent_bias")
+        gate, act = (activation.function for activation in self.activations)
 
         def times(blocks: int | slice) -> Function:
             product = multiplier(recurrent[blocks], row_by_row)
@@ -180,12 +179,12 @@ class Recurrent(TrainableOp, Recurrence):
 
         # One call for all the gates also covers an LSTM's candidate, which pays on few elements.
         together = few or not isinstance(self, LSTM)
-        gates = gate if together else partial(Activated, gate)
-        return self.cell(times, gates, self.activation.function)
+        return self.cell(times, gate if together else partial(Activated, gate), act)
 
     @property
-    def _gate(self) -> Activation:
-        return getattr(self, "gate_activation", LINEAR)
+    def activations(self) -> tuple[Activation, Activation]:
+        """That of the gates, which is linear if there are none, and the cell's own."""
+        return getattr(self, "gate_activation", LINEAR), self.activation
 
     def product(self, kernel: Array, bias: Array | None, of_state: bool) -> Op:
         """The op that multiplies the input or the state by some columns of the weights."""
@@ -196,37 +195,47 @@ class Recurrent(TrainableOp, Recurrence):
         use_bias = self.use_bias and bias is not None
         return Dense(*kernel.shape, use_bias=use_bias, weights=weights, dtype=self.dtype)
 
-    def _input_share(self, x: Tensor) -> Tensor:
-        product = self.product(self.weights["kernel"], self.weights["bias"], of_state=False)
-        return apply(product, x, role="from_input")
+    @property
+    def state_blocks(self) -> dict[str, slice]:
+        """For each product with the state that a step takes, the gates that it is for."""
+        return {"from_state": slice(None)}
 
-    def _traced_step(self, rank: int) -> Graph:
-        """For an input whose steps have `rank` axes between the batch and the features."""
-        width = self.weights["bias"].size
-        columns = np.arange(width).reshape(len(self.gates), self.units)
+    def products(self) -> dict[str, Op]:
+        """By role, the ops that hold the weights once the cell is decomposed."""
+        kernel, width = self.weights["recurrent_kernel"], self.weights["bias"].size
         bias = self.weights.get("recurrent_bias")
         bias = None if bias is None else np.pad(bias, ((0, 0), (width - self.units, 0)))
+        found = {"from_input": self.product(self.weights["kernel"], self.weights["bias"], False)}
+        for role, blocks in self.state_blocks.items():
+            columns = np.arange(width).reshape(-1, self.units)[blocks].ravel()
+            found[role] = self.product(kernel[..., columns], bias, of_state=True)
+        return found
+
+    def _input_share(self, x: Tensor) -> Tensor:
+        return apply(self.derived("products", self.products)["from_input"], x, role="from_input")
+
+    def step_graph(self, rank: int = 0) -> Graph:
+        """The traced step, for states with `rank` axes between the batch and the units."""
+        products = self.derived("products", self.products)
 
         def times(blocks: int | slice) -> Function:
-            kernel = self.weights["recurrent_kernel"][..., columns[blocks].ravel()]
-            op = self.product(kernel, bias, of_state=True)
-            if isinstance(blocks, slice):
-                return lambda h: Columns(apply(op, h, role="from_state"), self.units)
-            return partial(apply, op, role="from_reset_state" if blocks else "from_state")
+            role = "from_reset_state" if blocks == 2 else "from_state"
+            product = partial(apply, products[role], role=role)
+            return product if isinstance(blocks, int) else lambda h: Columns(product(h), self.units)
 
-        gate, act = (partial(apply, Activate(a)) for a in (self._gate, self.activation))
+        gate, act = (partial(apply, Activate(a)) for a in self.activations)
         step = self.cell(times, partial(Activated, gate), act)
         space: Shape = tuple(free(f"axis_{axis}") for axis in range(rank))
         states = dict.fromkeys(self.state_names, (*space, self.units))
         return traced_step(
             lambda x, *state: step(Columns(x, self.units), state),
-            (*space, width),
+            (*space, self.weights["bias"].size),
             states,
             self.dtype,
         )
 
     def decompose(self, x: Tensor, mask: Tensor | None = None, *initial: Tensor) -> Outputs:
-        step = self.derived("step", partial(self._traced_step, x.ndim - 3))
+        step = self.derived("step", partial(self.step_graph, x.ndim - 3))
         loop = {field.name: getattr(self, field.name) for field in fields(Recurrence) if field.repr}
         return replace_node(
             Scan(step, **loop, dtype=self.dtype), self._input_share(x), mask, *initial
@@ -266,7 +275,7 @@ class LSTM(Recurrent):
             a = product(state[0])
             a += x
             opened = gates(a)
-            return cells.lstm(opened[0], opened[1], a[2], opened[3], state[1], _done, act)
+            return cells.lstm(opened[0], opened[1], a[2], opened[3], state[1], cells.activated, act)
 
         return step
 
@@ -291,6 +300,11 @@ class GRU(Recurrent):
         extra = {"recurrent_bias": (1, self.units)} if self.reset_after else {}
         return super().weight_shapes() | extra
 
+    @property
+    def state_blocks(self) -> dict[str, slice]:
+        two_products = {"from_state": slice(2), "from_reset_state": slice(2, 3)}
+        return super().state_blocks if self.reset_after else two_products
+
     def cell(self, times: Products, gates: Function, act: Function) -> Step:
         product = times(slice(None) if self.reset_after else slice(2))
         second_product = None if self.reset_after else times(2)
@@ -300,35 +314,26 @@ class GRU(Recurrent):
             a = product(h)
             opened = gates(x[:2] + (a if second_product else a[:2]))
             if second_product:
-                candidate = second_product(cells.gru_reset(opened[1], h, _done))
+                candidate = second_product(cells.gru_reset(opened[1], h, cells.activated))
             else:
-                candidate = cells.gru_reset(opened[1], a[2], _done)
+                candidate = cells.gru_reset(opened[1], a[2], cells.activated)
             candidate += x[2]
-            return (cells.gru_update(opened[0], candidate, h, _done, act),)
+            return (cells.gru_update(opened[0], candidate, h, cells.activated, act),)
 
         return step
 
 
 @stored
 @dataclass(frozen=True, eq=False, kw_only=True)
-class ConvLSTM(LSTM):
+class ConvLSTM(LSTM, Windowed):
     """The LSTM cell with convolutions for products; `x` is (batch, steps, *space, channels).
 
     The window settings apply to the input. The state's convolution keeps the size.
     """
 
-    size: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilation: tuple[int, ...]
-    padding: Padding
-
     def check(self) -> None:
         super().check()
         self.window.check()
-
-    @property
-    def window(self) -> Window:
-        return Window(self.size, self.strides, self.dilation, self.padding)
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = super().weight_shapes()

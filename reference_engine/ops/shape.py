@@ -161,6 +161,11 @@ class Slice(AlongAxis):
         if self.step == 0:
             raise ConfigError("a slice's step cannot be zero")
 
+    def mirrored(self) -> "Slice":
+        """The slice that takes the same elements from the flipped axis."""
+        start, stop = (None if n is None else -1 - n for n in (self.start, self.stop))
+        return Slice(self.axis, start, stop, -self.step)
+
     def resized(self, size: Dim) -> Dim:
         start, stop, step = self.start, self.stop, self.step
         if isinstance(size, int):

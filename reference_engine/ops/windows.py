@@ -145,7 +145,9 @@ def _multiply_patches(patches: Array, matrix: Array, out: Array) -> None:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sliding(Op):
+class Windowed(Op):
+    """An op with the settings of a `Window`."""
+
     size: tuple[int, ...]
     strides: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -157,6 +159,10 @@ class Sliding(Op):
 
     def check(self) -> None:
         self.window.check()
+
+
+class Sliding(Windowed):
+    """One result for each position of the window."""
 
     def infer(self, x: TensorType) -> list[TensorType]:
         batch, *space, channels = x.expect("float", len(self.size) + 2)

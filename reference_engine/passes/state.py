@@ -16,6 +16,7 @@ from reference_engine.ir.shapes import STEPS, Dim, Shape, dtype_of, fixed
 from reference_engine.ir.tensor import Outputs, Tensor, replace_node
 from reference_engine.ops import Recurrence
 from reference_engine.ops.memory import PAST, Memory
+from reference_engine.ops.recurrence import has_mask, loop_inputs
 from reference_engine.passes.causality import reads_ahead, streamed_shapes, time_axes
 from reference_engine.passes.decompose import masked_steps_show_state
 from reference_engine.passes.rewriting import Rewriter, rewritten
@@ -111,7 +112,7 @@ def for_calls(graph: Graph) -> ExplicitState:
         op = node.op
         if not isinstance(op, Recurrence) or node.name not in carrying:
             return None
-        x, mask, initial = inputs[0], (*inputs, None)[1], inputs[2:]
+        x, mask, initial = loop_inputs(*inputs)
         if node.name not in held:
             held[node.name] = memory.read_cell(op.state_names, op.state_shapes(x.dims))
         start = initial or [memory.latest[state.name] for state in held[node.name]]
@@ -128,7 +129,7 @@ def for_chunks(graph: Graph, lengthens_chunks: bool = False) -> ExplicitState:
     """With all that it must remember for chunks of steps to give the result of a single pass."""
 
     def plain_masks(node: Node, *inputs: Tensor) -> Outputs | None:
-        return masked_steps_show_state(node, *inputs) if any(node.inputs[1:2]) else None
+        return masked_steps_show_state(node, *inputs) if has_mask(node) else None
 
     shapes = streamed_shapes(graph)
     try:

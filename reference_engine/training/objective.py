@@ -8,7 +8,6 @@ import numpy as np
 
 from reference_engine.errors import InputError, ShapeError, TrainingError
 from reference_engine.ir.graph import Graph, needed_nodes
-from reference_engine.ir.shapes import BATCH
 from reference_engine.ops import Recurrent
 from reference_engine.passes.prune import without_dropout
 from reference_engine.passes.state import Carried
@@ -118,8 +117,7 @@ class Objective:
     def accept(self, x: Any, y: Any) -> Data:
         """Check a user's inputs and targets."""
         graph = self.graph
-        ends = [spec.name for spec in graph.inputs] + list(graph.outputs)
-        if any(graph.types[name].shape[:1] != (BATCH,) for name in ends):
+        if not graph.batch_first:
             raise TrainingError("training needs the batch as the first axis of inputs and outputs")
         inputs = gather_inputs(graph, x)
         if not all(array.size for array in inputs):

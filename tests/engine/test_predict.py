@@ -87,3 +87,14 @@ def test_predict_keeps_no_history(rows, steps):
     peak = tracemalloc.get_traced_memory()[1] - y.nbytes
     tracemalloc.stop()
     assert peak < rows * steps * 4 * 64 * x.itemsize / 8  # an eighth of all the gates
+
+
+def test_nothing_derived_outlives_weights_that_change_meanwhile():
+    op = Dense(1, 1)
+
+    def overtaken():
+        op.set_weights([[2.0]], [[0.0]])  # as another thread might
+        return "of the old weights"
+
+    op.derived("packed", overtaken)
+    assert op.derived("packed", lambda: "of the new weights") == "of the new weights"

@@ -1,6 +1,5 @@
 """Ops without weights: the layer that a person would use if there is one, or else `keras.ops`."""
 
-from string import ascii_letters
 from typing import Any
 
 import numpy as np
@@ -55,9 +54,7 @@ def _merge(t: Translation, op: ops.Math, kind: str, inputs: list[Value]) -> Tens
 
 
 def _einsum(t: Translation, op: ops.Einsum, a: Value, b: Value) -> Tensor:
-    # Keras works out no shapes for capital letters.
-    letters = dict(zip(dict.fromkeys("".join(op.terms)), ascii_letters, strict=False))
-    return t.operation("Einsum", a, b, subscripts=op.equation.translate(str.maketrans(letters)))
+    return t.operation("Einsum", a, b, subscripts=op.relettered)
 
 
 def _reduce(t: Translation, op: ops.Reduce, x: Value) -> Tensor:
@@ -128,11 +125,9 @@ def cut(t: Translation, x: Tensor, axis: int, part: slice) -> Tensor:
 
 
 def _slice(t: Translation, op: ops.Slice, x: Tensor) -> Tensor:
-    part = slice(op.start, op.stop, op.step)
     if op.step < 0:  # which not every backend has
-        x = flip(t, x, op.axis)
-        start, stop = (None if n is None else -1 - n for n in (op.start, op.stop))
-        part = slice(start, stop, -op.step)
+        x, op = flip(t, x, op.axis), op.mirrored()
+    part = slice(op.start, op.stop, op.step)
     return x if part == slice(None, None, 1) else cut(t, x, op.axis, part)
 
 

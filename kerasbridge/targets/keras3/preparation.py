@@ -29,6 +29,7 @@ from reference_engine.ops import (
     SimpleRNN,
 )
 from reference_engine.ops.memory import length
+from reference_engine.ops.recurrence import loop_inputs
 from reference_engine.ops.shape import positions
 from reference_engine.ops.windows import pad_space, unpadded
 from reference_engine.passes.decompose import decomposed, spelled_activations
@@ -90,7 +91,7 @@ def _masked_steps_show_start(node: Node, *inputs: Any) -> Any:
         return None
     op = replace(op, masked_output="previous")
     y, *state = replace_node(op, *inputs)
-    mask, initial = (*inputs, None)[1], inputs[2:]
+    _, mask, initial = loop_inputs(*inputs)
     if mask is None or not (initial or op.stateful):
         return y, *state
     if not op.return_sequences:

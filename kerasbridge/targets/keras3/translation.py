@@ -10,6 +10,7 @@ import numpy as np
 
 from kerasbridge.reader.dialects.binding import snake_case
 from kerasbridge.targets import origin
+from kerasbridge.targets.cells import bidirectional_pairs
 from kerasbridge.targets.keras3.network import (
     MASK_BLIND,
     Call,
@@ -21,7 +22,6 @@ from kerasbridge.targets.keras3.network import (
     input_tensor,
 )
 from kerasbridge.targets.naming import input_dtypes
-from kerasbridge.targets.pairs import bidirectional_pairs
 from kerasbridge.targets.refusal import Refusals, Unsupported, emitter_for
 from reference_engine.ir.graph import Graph, LayerCall, Node, operands
 from reference_engine.ir.shapes import Shape, TensorType, dtype_of

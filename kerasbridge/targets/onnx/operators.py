@@ -100,19 +100,11 @@ def _embedding(scope: Scope, op: Embedding, x: Value) -> str:
 
 
 def _einsum(scope: Scope, op: Einsum, a: Value, b: Value) -> str:
-    left, right, result = op.terms
-    stack = "".join(c for c in result if c in left and c in right)
-    rows, columns = ("".join(set(t) & set(result) - set(stack)) for t in (left, right))
-    summed = "".join(c for c in left if c not in result)
-    if not len(rows) == len(columns) == len(summed) == 1:
-        letters = dict(zip(dict.fromkeys(left + right), "abcdefghijklmnopqrstuvwxyz", strict=False))
-        return scope.add("Einsum", a, b, equation=op.equation.translate(str.maketrans(letters)))
-    y = scope.add(
-        "MatMul",
-        scope.transpose(a, [left.index(c) for c in stack + rows + summed]),
-        scope.transpose(b, [right.index(c) for c in stack + summed + columns]),
-    )
-    return scope.transpose(y, [(stack + rows + columns).index(c) for c in result])
+    left, right, result, start, end = op.layout
+    if not end - start == len(left) - end == len(right) - start - 1 == 1:
+        return scope.add("Einsum", a, b, equation=op.relettered)
+    y = scope.add("MatMul", scope.transpose(a, left), scope.transpose(b, right))
+    return scope.transpose(y, result)
 
 
 def _batch_norm(scope: Scope, op: BatchNorm, x: Value) -> str:

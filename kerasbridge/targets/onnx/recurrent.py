@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from kerasbridge.gates import reorder, split_gru_biases
+from kerasbridge.gates import reorder
+from kerasbridge.targets.cells import bias_rows
 from kerasbridge.targets.onnx.operators import arange
 from kerasbridge.targets.onnx.scope import Emitter, Scope, Value
 from kerasbridge.targets.onnx.simplify import FLOAT32_ACTIVATIONS
@@ -61,29 +62,23 @@ class _Packing:
 
 
 def _recurrent(
-    scope: Scope, given: Any, x: Value, mask: Value | None = None, *initial: Value
+    scope: Scope,
+    given: Recurrent | tuple[Recurrent, ...],
+    x: Value,
+    mask: Value | None = None,
+    *initial: Value,
 ) -> list[list[str]]:
     """One op, or a forward and a backward one with the initial states of both."""
-    ops: Sequence[Recurrent] = given if isinstance(given, tuple) else (given,)
+    ops = given if isinstance(given, tuple) else (given,)
     count = len(ops[0].state_names)
-    starts = [initial[index * count :][:count] for index in range(len(ops))]
-    return _native(scope, ops, x, mask, starts)
-
-
-def _native(
-    scope: Scope,
-    ops: Sequence[Recurrent],
-    x: str,
-    mask: str | None,
-    starts: Sequence[Sequence[str]],
-) -> list[list[str]]:
+    starts: list[Sequence[str]] = [initial[index * count :][:count] for index in range(len(ops))]
     packing = mask and scope.shared.once((_Packing, mask), lambda: _Packing(scope, mask))
     front = scope.constant([0])
     sequence, *finals = scope.add_all(
         "RNN" if isinstance(ops[0], SimpleRNN) else ops[0].kind,
         1 + len(ops[0].state_names),
         scope.transpose(packing.pack(x) if packing else x, [1, 0, 2]),
-        *_weights(scope, tuple(ops)),
+        *_weights(scope, ops),
         packing.lengths if packing else None,
         *(
             scope.add("Concat", *(scope.add("Unsqueeze", s, front) for s in directions), axis=0)
@@ -111,21 +106,14 @@ def _weights(scope: Scope, ops: tuple[Recurrent, ...]) -> list[str]:
     def stacked(name: str) -> Array:
         return np.stack([reorder(op.weights[name], op.kind, "fused", "onnx").T for op in ops])
 
+    def biases(op: Recurrent) -> Array:
+        return reorder(bias_rows(op), op.kind, "fused", "onnx").ravel()
+
     return [
         scope.weight(ops, "kernel", lambda: stacked("kernel")),
         scope.weight(ops, "recurrent_kernel", lambda: stacked("recurrent_kernel")),
-        scope.weight(ops, "bias", lambda: np.stack([_biases(op) for op in ops])),
+        scope.weight(ops, "bias", lambda: np.stack([biases(op) for op in ops])),
     ]
-
-
-def _biases(op: Recurrent) -> Array:
-    """The input's biases, then the state's."""
-    bias = op.weights["bias"]
-    if "recurrent_bias" in op.weights:
-        rows = split_gru_biases(bias, op.weights["recurrent_bias"])
-    else:
-        rows = np.vstack([bias, np.zeros_like(bias)])
-    return reorder(rows, op.kind, "fused", "onnx").ravel()
 
 
 def _activations(op: Recurrent) -> list[Activation]:

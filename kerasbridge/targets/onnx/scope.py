@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
+from kerasbridge.targets.cells import bidirectional_pairs
 from kerasbridge.targets.naming import Names
-from kerasbridge.targets.pairs import bidirectional_pairs
 from kerasbridge.targets.refusal import Refusals, Unsupported, emitter_for
-from reference_engine.ir.graph import Graph, Node, operands
+from reference_engine.ir.graph import Graph, Node, needed_nodes, operands
 from reference_engine.ir.op import Precision
 from reference_engine.ir.shapes import Dim, Kind, Shape, TensorType, dtype_of, free, is_unknown
 from reference_engine.ops import Op
@@ -38,6 +38,12 @@ class Value(str):
         return value
 
 
+class _Emitted(NamedTuple):
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    proto: NodeProto
+
+
 @dataclass
 class Shared:
     """What the model's graph and the loop bodies within it have in common."""
@@ -61,7 +67,7 @@ class Scope:
         self.proto, self.shared = proto, shared
         self.precision, self.names = shared.precision, shared.names
         self.prefix = prefix  # starts the names of new values
-        self._nodes: list[NodeProto] = []
+        self._nodes: list[_Emitted] = []
         self._transposed: dict[str, tuple[str, list[int]]] = {}
 
     def inner(self) -> "Scope":
@@ -109,9 +115,12 @@ class Scope:
             )
         name = self.names.claim(f"{self.prefix}/{kind}")
         outputs = [name] + [self.names.claim(f"{name}:{index}") for index in range(1, count)]
-        given = [x or "" for x in inputs]
-        self._nodes.append(helper.make_node(kind, given, outputs, name, **attributes))
+        self._append(kind, [x or "" for x in inputs], outputs, **attributes)
         return outputs
+
+    def _append(self, kind: str, inputs: list[str], outputs: list[str], **attributes: Any) -> None:
+        proto = helper.make_node(kind, inputs, outputs, outputs[0], **attributes)
+        self._nodes.append(_Emitted(inputs, outputs, proto))
 
     def add(self, kind: str, *inputs: str | None, **attributes: Any) -> str:
         return self.add_all(kind, 1, *inputs, **attributes)[0]
@@ -157,18 +166,16 @@ class Scope:
         return self.add("Gather", self.add("Shape", x), self.constant(axis))
 
     def expose(self, value: Value, name: str) -> None:
-        self._nodes.append(helper.make_node("Identity", [value], [name], name))
+        self._append("Identity", [value], [name])
         self.proto.output.append(describe(name, self.dtype(value.kind), value.dims))
 
     def close(self) -> GraphProto:
         """The graph without the nodes that nothing reads, which a runtime would run regardless."""
-        read, kept = self.shared.read, []
+        read = self.shared.read  # it already has what the bodies of this graph's loops read
         read.update(output.name for output in self.proto.output)
-        for node in reversed(self._nodes):
-            if not read.isdisjoint(node.output):
-                read.update(node.input)
-                kept.append(node)
-        self.proto.node.extend(reversed(kept))
+        for node in needed_nodes(self._nodes, read):
+            read.update(node.inputs)
+            self.proto.node.append(node.proto)
         return self.proto
 
 

@@ -25,6 +25,7 @@ from reference_engine.ops import (
 )
 from reference_engine.ops.elementwise import Activate, Math, Where
 from reference_engine.ops.memory import Skip, length
+from reference_engine.ops.recurrence import loop_inputs
 from reference_engine.ops.shape import Slice
 from reference_engine.ops.windows import Conv, Pool
 from reference_engine.passes.decompose import (
@@ -107,7 +108,7 @@ def _keeping_nan(node: Node, *inputs: Any) -> Any:
     op: Any = node.op
     if not has_native_node(op):
         return None
-    x, mask, initial = inputs[0], (*inputs, None)[1], inputs[2:]
+    x, mask, initial = loop_inputs(*inputs)
     y, *final = replace_node(op, *inputs)
     sums = x.sum(2, keepdims=True)
     spoilt = np.isnan(sums) if mask is None else np.isnan(sums) & mask[..., None]
@@ -146,9 +147,8 @@ def _without_node(node: Node, *inputs: Any) -> Any:
         case Where(), [condition, a, b] if a.kind == "bool":
             return (condition & a) | (~condition & b)
         # Going backwards from before the first position gives nothing; in ONNX, that position.
-        case Slice(axis, int(start), stop, step), [x] if step < 0 and start < 0:
-            mirrored = Slice(axis, -1 - start, None if stop is None else -1 - stop, -step)
-            return apply(mirrored, np.flip(x, axis))
+        case Slice(axis, int(start), step=step) as op, [x] if step < 0 and start < 0:
+            return apply(op.mirrored(), np.flip(x, axis))
     return None
 
 

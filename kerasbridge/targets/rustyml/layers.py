@@ -13,6 +13,7 @@ from reference_engine import ShapeError, ops
 from reference_engine.functions.activations import LINEAR, Activation
 from reference_engine.ir.graph import Graph, Input, Node
 from reference_engine.ir.shapes import Free, Shape, TensorType
+from reference_engine.ops.recurrence import has_mask
 from reference_engine.passes.prune import pruned
 
 _OTHER_TARGETS = "The ONNX and PyTorch exports have none of these limits."
@@ -131,9 +132,7 @@ class _Stacker:
         self.types: dict[Any, Any] = _sample_types(graph)
         self.kinds = {call.name: call.kind for call in graph.layers}
         self.used = {*graph.outputs, *(name for node in graph.nodes for name in node.inputs)}
-        masks = {
-            n.inputs[1] for n in graph.nodes if isinstance(n.op, ops.Recurrent) and n.inputs[1:]
-        }
+        masks = {node.inputs[1] for node in graph.nodes if has_mask(node)}
         self.masking = {node.layer for node in graph.nodes if masks.intersection(node.outputs)}
 
     def add(self, node: Node) -> None:
@@ -184,8 +183,8 @@ class _Stacker:
             "return_sequences": op.return_sequences,
             "go_backwards": op.reverse,
             "stateful layers": op.stateful,
-            "masks": any(node.inputs[1:2]),
-            "initial states": any(node.inputs[2:]),
+            "masks": has_mask(node),
+            "initial states": len(node.inputs) > 2,
             "returned states": not self.used.isdisjoint(node.outputs[1:]),
             f"{op.activation} in a cell": not op.activation.elementwise,
         }

@@ -8,13 +8,16 @@ import ast
 import heapq
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from kerasbridge.targets.naming import Names
 from kerasbridge.targets.torch.naming import quoted
+from reference_engine.ir.graph import needed_nodes
 
 _SLOT = re.compile(r"\b_v\d+\b")
+_EFFECT = ""  # what a statement without targets is needed for
 _WIDTH = 92  # inside a method
 _JOINED_WIDTH = 76
 _FIRST_NAMES = {"x": "xyz"}
@@ -25,7 +28,14 @@ class _Statement:
     targets: str  # empty for a call that is made for its effect
     expression: str
     layer: str
-    effect: bool
+
+    @property
+    def inputs(self) -> list[str]:
+        return _slots(self.expression)
+
+    @property
+    def outputs(self) -> list[str]:
+        return _slots(self.targets) or [_EFFECT]
 
 
 class Body:
@@ -50,19 +60,19 @@ class Body:
         return slot, self._variables[slot]
 
     def add(self, targets: str, expression: str, layer: str) -> None:
-        self._statements.append(_Statement(targets, expression, layer, effect=not targets))
+        self._statements.append(_Statement(targets, expression, layer))
 
     def lines(self, result: str) -> list[str]:
-        statements = _joined(_live([*self._statements, _Statement("", result, "", True)]))
-        last_uses = {
-            slot: index for index, it in enumerate(statements) for slot in _slots(it.expression)
-        }
+        statements = _joined(
+            needed_nodes([*self._statements, _Statement("", result, "")], [_EFFECT])
+        )
+        last_uses = {slot: index for index, it in enumerate(statements) for slot in it.inputs}
         lines, described = [], None
         for index, statement in enumerate(statements):
-            operands = dict.fromkeys(_slots(statement.expression))
+            operands = dict.fromkeys(statement.inputs)
             expression = _tidy(self._spelled(statement.expression))
             dying = [slot for slot in operands if last_uses[slot] == index]
-            self._assign([slot for slot in _slots(statement.targets) if slot in last_uses], dying)
+            self._assign([slot for slot in statement.outputs if slot in last_uses], dying)
             targets = self._spelled(statement.targets).replace("(_, _)", "_")
             line = f"{targets} = {expression}" if targets else expression
             comment = ""
@@ -119,22 +129,13 @@ def _slots(text: str) -> list[str]:
     return _SLOT.findall(text)
 
 
-def _live(statements: list[_Statement]) -> list[_Statement]:
-    needed, kept = set[str](), []
-    for statement in reversed(statements):
-        if statement.effect or needed.intersection(_slots(statement.targets)):
-            needed.update(_slots(statement.expression))
-            kept.append(statement)
-    return kept[::-1]
-
-
-def _joined(statements: list[_Statement]) -> list[_Statement]:
+def _joined(statements: Sequence[_Statement]) -> list[_Statement]:
     """Write a value that is used once, and in its own layer, in the place of its use."""
-    uses = Counter(slot for it in statements for slot in _slots(it.expression))
+    uses = Counter(slot for it in statements for slot in it.inputs)
     makers: dict[str, _Statement] = {}
     absorbed = set()
     for before, statement in zip([None, *statements], statements, strict=False):
-        for slot in _slots(statement.expression):
+        for slot in statement.inputs:
             maker = makers.get(slot)
             if maker is None or uses[slot] > 1:
                 continue

@@ -21,12 +21,15 @@ def weight_and_bias(op: Any, weight: np.ndarray) -> dict[str, np.ndarray]:
     return {"weight": weight, **({"bias": op.weights["bias"].ravel()} if has_bias(op) else {})}
 
 
+def linear(program: Program, name: str, op: ops.Dense) -> str:
+    """Declare an `nn.Linear` with the op's weights, and return its attribute."""
+    constructor = call("nn.Linear", op.input_dim, op.units, bias=unless(has_bias(op), True))
+    return program.module(name, constructor, lambda: weight_and_bias(op, op.weights["kernel"].T))
+
+
 @emits(ops.Dense)
 def dense(program: Program, node: Node, op: ops.Dense) -> None:
-    constructor = call("nn.Linear", op.input_dim, op.units, bias=unless(has_bias(op), True))
-    module = program.module(
-        node.name, constructor, lambda: weight_and_bias(op, op.weights["kernel"].T)
-    )
+    module = linear(program, node.name, op)
     program.define(
         node.outputs[0], applied(op.activation, call(module, program.read(node.inputs[0])))
     )

@@ -1,7 +1,7 @@
 """A torch module under construction: its attributes, its weights and the values of `forward`."""
 
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from copy import copy
 from typing import Any, NamedTuple, Self
 
@@ -59,7 +59,7 @@ class Program:
         self.parameters: list[str] = []
         self.frozen_norms: list[str] = []  # Keras does not update their statistics either
         self.methods: dict[str, list[str]] = {}  # the lines of each, by its name and parameters
-        self.steps: dict[str, str] = {}  # the method of each Scan
+        self.steps: dict[Hashable, str] = {}  # the method of each Scan, and of each kind of cell
         self._attributes: dict[tuple[str, str], str] = {}
         # The parts of a cell are attributes of one module, which bears the layer's name.
         self._cells = {
@@ -94,6 +94,12 @@ class Program:
         """`self.<name>`, declared once however often a shared layer is called."""
         return self._declare(name, f"{{}}.{{}} = {constructor}", weights)
 
+    def cell(self, name: str) -> str:
+        """An empty module, whose attributes will be the ops that are named `name/...`."""
+        if name not in self._cells:
+            self._cells[name] = identifiers(MODULE_ATTRIBUTES)
+        return self.module(name, "nn.Module()", dict)
+
     def tensor(self, name: str, array: np.ndarray, trainable: bool) -> str:
         dtype = None if array.dtype.kind == "f" else f"torch.{array.dtype.name}"
         empty = call("torch.zeros", *array.shape or [()], dtype=dtype)
@@ -113,7 +119,7 @@ class Program:
         owner, names, own_name = "self", self.attribute_names, name
         for slash in re.finditer("/", name):
             if (cell := name[: slash.start()]) in self._cells:
-                owner = self.module(cell, "nn.Module()", dict)
+                owner = self.cell(cell)
                 names, own_name = self._cells[cell], name[slash.end() :]
         attribute = names.claim(own_name)
         path = self._attributes[name, line] = f"{owner}.{attribute}"

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.gates import reorder, split_gru_biases
-from kerasbridge.targets.pairs import bidirectional_pairs
+from kerasbridge.gates import reorder
+from kerasbridge.targets.cells import bias_rows, bidirectional_pairs
 from kerasbridge.targets.torch.layers import has_bias
-from kerasbridge.targets.torch.program import Program, call, emits, unless
+from kerasbridge.targets.torch.program import Program, call, unless
 from reference_engine.functions.activations import SIGMOID, TANH, Activation
 from reference_engine.ir.graph import Node
 from reference_engine.ir.shapes import free
 from reference_engine.ir.tensor import Outputs, Tensor
-from reference_engine.ops import GRU, LSTM, Recurrence, Recurrent, SimpleRNN
+from reference_engine.ops import Recurrence, Recurrent, SimpleRNN
+from reference_engine.ops.recurrence import has_mask
 from reference_engine.passes.decompose import masked_steps_show_state
 
 _RELU = Activation("relu")
@@ -29,7 +30,7 @@ def is_native(op: Any) -> bool:
 def needs_masking_nodes(node: Node) -> bool:
     """Whether masked steps give something else than `run_masked` or `scan` would give."""
     op = node.op
-    if not isinstance(op, Recurrence) or not any(node.inputs[1:2]):
+    if not isinstance(op, Recurrence) or not has_mask(node):
         return False
     if op.masked_output == "previous":  # which is the state, if that starts at zero
         return len(node.inputs) > 2
@@ -48,23 +49,23 @@ def pair_directions(program: Program) -> None:
     paired = Counter(node.name for node in pairs.values())
     for forward, node in pairs.items():
         # A shared layer's weights have one home, so all of its calls must be alike.
-        if calls[node.name] == paired[node.name]:
+        if is_native(node.op) and calls[node.name] == paired[node.name]:
             program.twins[forward] = node
 
 
-@emits(SimpleRNN, LSTM, GRU)
-def recurrent(program: Program, node: Node, op: Recurrent) -> None:
+def native(program: Program, node: Node, op: Recurrent) -> None:
+    """Emit a call of `nn.RNN`, `nn.LSTM` or `nn.GRU`."""
     if node.outputs[0] in program.values:
         return  # it ran with its forward twin
     nodes = [node, *filter(None, [program.twins.get(node.outputs[0])])]
-    module, paired = _native(program, nodes), len(nodes) == 2
+    module, paired = _module(program, nodes), len(nodes) == 2
     flip = ".flip(1)" if op.reverse else ""
     arguments = [program.read(node.inputs[0]) + flip]
     # torch puts an axis of directions in front of each state.
     if states := list(zip(*(starts(program, part) for part in nodes), strict=True)):
         stacked = [f"torch.stack([{', '.join(s)}])" if paired else f"{s[0]}[None]" for s in states]
         arguments.append(_grouped(stacked))
-    if any(node.inputs[1:2]):
+    if has_mask(node):
         mask, zero = program.read(node.inputs[1]) + flip, unless(op.masked_output == "zero", False)
         expression = call("run_masked", module, *arguments, mask=mask, zero_masked=zero)
     else:
@@ -103,15 +104,7 @@ def _grouped(parts: list[str]) -> str:
     return f"({', '.join(parts)})" if parts[1:] else parts[0]
 
 
-def _biases(op: Recurrent) -> np.ndarray:
-    """Two rows, for the input and for the state."""
-    bias = op.weights["bias"]
-    if "recurrent_bias" in op.weights:
-        return split_gru_biases(bias, op.weights["recurrent_bias"])
-    return np.vstack([bias, np.zeros_like(bias)])
-
-
-def _native(program: Program, nodes: list[Node]) -> str:
+def _module(program: Program, nodes: list[Node]) -> str:
     ops: list[Any] = [node.op for node in nodes]
     op, biased = ops[0], any(map(has_bias, ops))
 
@@ -122,7 +115,7 @@ def _native(program: Program, nodes: list[Node]) -> str:
                 "weight_ih": op.weights["kernel"],
                 "weight_hh": op.weights["recurrent_kernel"],
             }
-            arrays |= zip(("bias_ih", "bias_hh"), _biases(op) if biased else (), strict=False)
+            arrays |= zip(("bias_ih", "bias_hh"), bias_rows(op) if biased else (), strict=False)
             for key, array in arrays.items():
                 found[f"{key}_{suffix}"] = reorder(array, op.kind, "fused", "torch").T
         return found

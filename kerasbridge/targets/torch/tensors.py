@@ -155,10 +155,10 @@ def _indexed(x: str, dim: int, index: str) -> str:
 @emits(ops.Slice)
 def cut(program: Program, node: Node, op: ops.Slice) -> None:
     x, order = _as_stored(program, node)
-    dim, ends = order.index(op.axis), [op.start, op.stop]
+    dim = order.index(op.axis)
     if op.step < 0:  # torch has no negative steps
-        x, ends = f"{x}.flip({dim})", [None if end is None else -1 - end for end in ends]
-    bounds = [unless(ends[0], 0), ends[1], unless(abs(op.step), 1)]
+        x, op = f"{x}.flip({dim})", op.mirrored()
+    bounds = [unless(op.start, 0), op.stop, unless(op.step, 1)]
     index = ":".join("" if bound is None else str(bound) for bound in bounds)
     program.define(node.outputs[0], x if index == "::" else _indexed(x, dim, index), order)
 

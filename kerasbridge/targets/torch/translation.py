@@ -11,7 +11,18 @@ from kerasbridge.targets.torch import (  # noqa: F401 - importing a family regis
 )
 from kerasbridge.targets.torch.program import EMITTERS, Program, Value, call, emits, unless
 from reference_engine.ir.graph import Graph, Node
-from reference_engine.ops import Dropout, Recurrent, Resize, Scan
+from reference_engine.ops import (
+    GRU,
+    LSTM,
+    Dense,
+    Dropout,
+    Recurrence,
+    Recurrent,
+    Resize,
+    Scan,
+    SimpleRNN,
+)
+from reference_engine.ops.recurrence import has_mask
 from reference_engine.passes.decompose import decomposed
 from reference_engine.passes.prune import pruned
 from reference_engine.passes.rewriting import rewritten
@@ -22,8 +33,6 @@ def prepared(graph: Graph) -> Graph:
 
     def stays(node: Node) -> bool:
         match node.op:
-            case Recurrent():
-                return recurrent.is_native(node.op)
             case Resize():
                 return windows.interpolates(node.op, graph.types[node.outputs[0]].rank)
             case Dropout(style=style) as op:
@@ -60,24 +69,51 @@ def translate(program: Program) -> None:
             program.define(name, "None")
 
 
+@emits(SimpleRNN, LSTM, GRU)
+def cell(program: Program, node: Node, op: Recurrent) -> None:
+    """A cell that torch lacks is written as it decomposes, but like cells share one step method."""
+    if recurrent.is_native(op):
+        return recurrent.native(program, node, op)
+    owner = program.cell(node.name)
+    for role, product in op.products().items():
+        assert isinstance(product, Dense)
+        layers.linear(program, f"{node.name}/{role}", product)
+    if (kind := (op.kind, op.units, op.activations, *op.state_blocks)) not in program.steps:
+        variables, lines = _step_method(program, node, op.step_graph())
+        program.steps[kind] = name = program.attribute_names.claim(f"{op.kind.lower()}_step")
+        lines = [line.replace(f"{owner}.", "cell.") for line in lines]
+        program.methods[f"{name}(self, cell, {variables})"] = lines
+    step = call("partial", f"self.{program.steps[kind]}", owner)
+    _loop(program, node, op, step, call(f"{owner}.from_input", program.read(node.inputs[0])))
+
+
 @emits(Scan)
 def scan(program: Program, node: Node, op: Scan) -> None:
     """The step becomes a method, and its weights join those of the layer."""
     if node.name not in program.steps:
-        step = prepared(op.step)
-        nodes = (n._replace(name=f"{node.name}/{n.name}", layer=node.layer) for n in step.nodes)
-        inner = program.method(replace(step, nodes=tuple(nodes)))
-        variables = bind_inputs(inner, named=True)
-        translate(inner)
-        lines = inner.body.lines(f"[{', '.join(map(inner.read, step.outputs))}]")
+        variables, lines = _step_method(program, node, op.step)
         program.steps[node.name] = name = program.attribute_names.claim(f"{node.name}_step")
-        program.methods[f"{name}(self, {', '.join(variables)})"] = lines
+        program.methods[f"{name}(self, {variables})"] = lines
+    _loop(program, node, op, f"self.{program.steps[node.name]}", program.read(node.inputs[0]))
+
+
+def _step_method(program: Program, node: Node, step: Graph) -> tuple[str, list[str]]:
+    """Its parameters and its lines."""
+    step = prepared(step)
+    nodes = (n._replace(name=f"{node.name}/{n.name}", layer=node.layer) for n in step.nodes)
+    inner = program.method(replace(step, nodes=tuple(nodes)))
+    variables = ", ".join(bind_inputs(inner, named=True))
+    translate(inner)
+    return variables, inner.body.lines(f"[{', '.join(map(inner.read, step.outputs))}]")
+
+
+def _loop(program: Program, node: Node, op: Recurrence, step: str, x: str) -> None:
     expression = call(
         "scan",
-        f"self.{program.steps[node.name]}",
-        program.read(node.inputs[0]),
+        step,
+        x,
         f"[{', '.join(recurrent.starts(program, node) or recurrent.zeros(program, node))}]",
-        mask=program.read(node.inputs[1]) if any(node.inputs[1:2]) else None,
+        mask=program.read(node.inputs[1]) if has_mask(node) else None,
         reverse=unless(op.reverse, False),
     )
     y, state = program.body.slot(), [program.body.slot(name) for name in _families(op)]
@@ -88,5 +124,5 @@ def scan(program: Program, node: Node, op: Scan) -> None:
         program.define(name, slot)
 
 
-def _families(op: Scan) -> list[str]:
+def _families(op: Recurrence) -> list[str]:
     return [name if name in ("h", "c") else "state" for name in op.state_names]

@@ -1,9 +1,13 @@
-"""Finds the two halves of a Bidirectional layer again, for targets that run them as one."""
+"""What the targets' own recurrent layers need: two directions as one, and two biases."""
 
 from typing import Any
 
+import numpy as np
+
+from kerasbridge.gates import split_gru_biases
 from reference_engine.ir.graph import Graph, Node
 from reference_engine.ops import Recurrent
+from reference_engine.utils.arrays import Array
 
 
 def bidirectional_pairs(graph: Graph) -> dict[str, Node]:
@@ -28,3 +32,11 @@ def bidirectional_pairs(graph: Graph) -> dict[str, Node]:
         ):
             pairs[forward] = node
     return pairs
+
+
+def bias_rows(op: Recurrent) -> Array:
+    """Two rows of biases, for the input and for the state."""
+    bias = op.weights["bias"]
+    if "recurrent_bias" in op.weights:
+        return split_gru_biases(bias, op.weights["recurrent_bias"])
+    return np.vstack([bias, np.zeros_like(bias)])
