@@ -13,6 +13,8 @@ from reference_engine.storage.file import write_graph
 
 
 class Format(NamedTuple):
+    """One choice of `--to`."""
+
     ending: str  # of the default output's name
     package: str = ""  # here, with `write(graph, path)`
     folder: bool = False
@@ -33,6 +35,7 @@ _BY_SUFFIX = {".safetensors": "fused", ".onnx": "onnx", ".keras": "keras"}
 
 
 def choose_format(to: str | None, destination: Path | None) -> str:
+    """The key in `FORMATS` that `to` gives or, without it, the destination's name implies."""
     by_name = _BY_SUFFIX.get(destination.suffix.lower()) if destination else "fused"
     if destination and not to and not by_name:
         check_name(destination, FORMATS["fused"].suffix)

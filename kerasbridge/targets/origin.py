@@ -9,6 +9,7 @@ APPROXIMATE_NAME = "approximate_refit"  # Keras keeps no text but the model's na
 
 
 def is_approximate(graph: Graph) -> bool:
+    """Whether `refit` made the model."""
     return "approximate" in graph.metadata
 
 

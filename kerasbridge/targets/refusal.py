@@ -19,6 +19,8 @@ class Unsupported(Exception):
 
 
 class Refusals:
+    """The reasons why one target cannot express a model, by layer."""
+
     def __init__(self, target: str) -> None:
         self.target = target
         self.reasons: dict[str, dict[str, None]] = {}  # by layer, each once and in order

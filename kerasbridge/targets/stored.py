@@ -17,6 +17,8 @@ _BIASES = ("bias", "recurrent_bias")
 
 @dataclass(eq=False)
 class StoredOp:
+    """The arrays that a file holds for one op."""
+
     name: str
     # By the kind of op that it may be, the arrays in that op's order. Biases may be absent.
     forms: Mapping[str, Sequence[np.ndarray]]
@@ -110,14 +112,14 @@ def _described(name: str, kind: str, half: Half, shapes: list[tuple[int, ...]]) 
     return f"{name!r:.80} ({kind}: {', '.join(map(str, shapes))})"
 
 
-def _shown(value: Any) -> str:
+def _shown(value: object) -> str:
     if not isinstance(value, Activation):
         return repr(value)
     plain = value.parameter is None
     return f'"{value.name}"' if plain else f'Activation("{value.name}", {value.parameter:.8g})'
 
 
-def _rounded(value: Any) -> Any:
+def _rounded(value: object) -> Any:
     """Keras records some numbers in float32."""
     if isinstance(value, Activation):
         return value.name, _rounded(value.parameter)

@@ -1,9 +1,10 @@
 """The `fast` backend: SIMD kernels, compiled by Numba, for the ops where most time goes.
 
-From the top: `recurrent`, `feedforward` and `conv_lstm` prepare a call; `scan` and `slide` are the
-compiled loops, whose work `team` shares among threads; `product`, `gates` and `rowwise` are
-the SIMD routines that they call, written with `emit` and `vector`; `compiler` builds and caches it.
-For training, `tape` lists calls of `product` and `adjoint`, and `replay` makes them at every step.
+From the top: `recurrent`, `feedforward` and `conv_lstm` prepare a call; `scan` and `conv_loop` are
+the compiled loops, whose work `thread_pool` shares among threads; `product`, `gates` and `rowwise`
+are the SIMD routines that they call, written with `emit` and `vector`; `compiler` builds and caches
+them. For training, `tape` lists calls of `product` and `adjoint`, and `replay` makes them at every
+step.
 """
 
 from collections.abc import Callable

@@ -3,18 +3,19 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from reference_engine.fast.emit import Word, cases, each, pieces
-from reference_engine.fast.gates import Cell
+from reference_engine.fast.emit import Word, cases, chunks, each
+from reference_engine.fast.gates import StageFunction
 from reference_engine.fast.native import Floats, Int, Ints
 from reference_engine.fast.target import LANES
 from reference_engine.functions.activations import Activation
+from reference_engine.functions.cells import Unary, V
 from reference_engine.functions.derivatives import FROM_OUTPUT, Differentiable
 
 # Those whose slopes use no other NumPy functions than a `Vector` has.
 DIFFERENTIABLE = frozenset({"linear", "relu", "tanh", "sigmoid", "hard_sigmoid"})
 
 
-class Step(NamedTuple):
+class StageData(NamedTuple):
     """One stage of one step, for some rows. A row of any state is `width` floats."""
 
     rows: Int
@@ -74,23 +75,31 @@ def _traced(activation: Activation) -> Callable[[_Traced], _Traced]:
     return function
 
 
-def _places(s: Step, form: Form, row: Word, unit: Word) -> list[Word]:
+def _places(s: StageData, form: Form, row: Word, unit: Word) -> list[Word]:
     strips = ((s.width * slot + unit) // LANES for slot in range(form.gates + form.apart))
     return [s.kept + strip * s.strip_pitch + row * LANES for strip in strips]
 
 
 def _results(
-    cell: Cell, form: Form, real: int, kept: list[Any], zero: Any, h: Any, c: Any, *functions: Any
+    cell: StageFunction,
+    form: Form,
+    real: int,
+    kept: list[V],
+    zero: V,
+    h: V,
+    c: V,
+    *functions: Unary,
 ) -> tuple[Any, ...]:
-    """A padded row's are its states."""
+    """The stage's results. A padded row keeps its states."""
     b = [zero] * (form.gates - form.apart) + kept[form.gates :]
     return cell(kept[: form.gates], b, h, c, *functions) if real else (h, c)
 
 
-def forwards(s: Step, cell: Cell, form: Form) -> None:
+def forwards(s: StageData, cell: StageFunction, form: Form) -> None:
+    """The routine that runs one stage, and keeps its pre-activations."""
     with each(s.rows) as row:
         for real in cases(s.real[row], (0, 1)):
-            with pieces(s.width, LANES) as (unit, _):
+            with chunks(s.width, LANES) as (unit, _):
                 starts = [(row * form.gates + gate) * s.width + unit for gate in range(form.gates)]
                 a, b = ([(share + n).load() for n in starts] for share in (s.first, s.second))
                 summed = form.gates - form.apart
@@ -106,10 +115,11 @@ def forwards(s: Step, cell: Cell, form: Form) -> None:
                     (target + at).store(value)
 
 
-def backwards(s: Step, cell: Cell, form: Form) -> None:
+def backwards(s: StageData, cell: StageFunction, form: Form) -> None:
+    """The routine that replaces one stage's pre-activations by their gradients."""
     with each(s.rows) as row:
         for real in cases(s.real[row], (0, 1)):
-            with pieces(s.width, LANES) as (unit, _):
+            with chunks(s.width, LANES) as (unit, _):
                 at, places = row * s.width + unit, _places(s, form, row, unit)
                 *kept, h, c = (_Traced(place.load()) for place in (*places, s.h + at, s.c + at))
                 dh, dc = (s.second + at).load(), (s.new_c + at).load()

@@ -7,17 +7,20 @@ compiled once for all layers and a new activation costs only its own few instruc
 
 import hashlib
 import marshal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any, get_type_hints
 
 import numba
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.base import BaseContext
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.typing import Context, Signature
 from numba.extending import intrinsic
 
 from reference_engine.fast.cache import cache_for
@@ -48,7 +51,7 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         return dispatcher.compile(arguments)
 
 
-def routine(write: Callable[..., None], *settings: Any) -> int:
+def routine(write: Callable[..., None], *settings: object) -> int:
     """The address of the code that `write(arguments, *settings)` writes."""
     name = _fingerprint(write, *settings)
 
@@ -72,8 +75,13 @@ def _argument_class(write: Callable[..., None]) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def _written(typing_context: Any, name: Any, arguments: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+def _written(typing_context: Context, name: types.Type, arguments: types.Type) -> Any:
+    def generate(
+        context: BaseContext,
+        builder: ir.IRBuilder,
+        signature: Signature,
+        values: Sequence[ir.Value],
+    ) -> None:
         write, settings = _WRITERS[name.literal_value]
         fields = cgutils.unpack_tuple(builder, builder.load(values[1]))
         write(_argument_class(write)(*(Word(builder, field) for field in fields)), *settings)
@@ -81,7 +89,7 @@ def _written(typing_context: Any, name: Any, arguments: Any) -> Any:
     return types.void(name, arguments), generate
 
 
-def _fingerprint(function: Callable[..., Any], *settings: Any) -> str:
+def _fingerprint(function: Callable[..., Any], *settings: object) -> str:
     """A name that changes with anything that the machine code depends on.
 
     Numba itself notices edits to a function's own file only. A name for each variant also gives

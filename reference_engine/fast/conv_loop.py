@@ -7,20 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reference_engine.fast.emit import Variable, each, pieces
+from reference_engine.fast.emit import Local, chunks, each
 from reference_engine.fast.native import Floats, Int, Ints, as_ints, call, helper, reader, workspace
 from reference_engine.fast.product import Product, strip_size
-from reference_engine.fast.rowwise import Rows
+from reference_engine.fast.rowwise import RowBlock
 from reference_engine.fast.target import LANES
-from reference_engine.fast.thread_pool import NO_TASK, Team, board_size, next_task
+from reference_engine.fast.thread_pool import NO_TASK, Schedule, board_size, next_task
 
 BLOCK = 48  # positions computed at a time
 
 
-class Slide(NamedTuple):
-    team: Team
+class ConvJob(NamedTuple):
+    """The arguments of `conv_loop`, for inputs of one shape."""
+
+    schedule: Schedule
     combine: Int  # a routine that takes a `Product`
-    finish: Int  # one that takes `Rows`
+    finish: Int  # one that takes `RowBlock`
     counting: Ints  # 0, 1, 2, ...
     rows: Int  # positions in the whole batch
     sample_size: Int
@@ -38,10 +40,10 @@ class Slide(NamedTuple):
 
 def per_channel(p: Product, maximum: bool) -> None:
     """A depthwise convolution, which may be a mean, or a maximum."""
-    with each(p.rows) as row, pieces(p.width, LANES) as (channel, count):
+    with each(p.rows) as row, chunks(p.width, LANES) as (channel, count):
         window = p.left + p.left_rows[row] + channel
         strip = p.packed + channel // LANES * p.strip_pitch
-        total = Variable(strip.load())
+        total = Local(strip.load())
         with each(p.depth) as k:
             value, weight = (window + p.columns[k]).load_first(count), strip + (k + 1) * LANES
             so_far = total.get()
@@ -50,29 +52,31 @@ def per_channel(p: Product, maximum: bool) -> None:
 
 
 @helper
-def _scratch_size(job: Slide) -> int:
+def _scratch_size(job: ConvJob) -> int:
     return 2 * BLOCK + min(BLOCK, job.rows) * job.task_filters
 
 
 @helper
-def memory_size(job: Slide) -> int:
-    return 16 + board_size(job.team) + job.team.threads * _scratch_size(job)
+def memory_size(job: ConvJob) -> int:
+    """The floats of working memory that all threads need together."""
+    return 16 + board_size(job.schedule) + job.schedule.threads * _scratch_size(job)
 
 
-_read_slide = reader(Slide)
+_read_job = reader(ConvJob)
 
 
-def slide(address: Int, me: Int, memory: Floats, x: Floats, y: Floats) -> bool:
-    job = _read_slide(address)
+def conv_loop(address: Int, me: Int, memory: Floats, x: Floats, y: Floats) -> bool:
+    """The kernel that fills `y` from the windows of the padded `x`."""
+    job = _read_job(address)
     board = workspace(memory, memory_size(job))
-    scratch = board + (board_size(job.team) + me * _scratch_size(job))
+    scratch = board + (board_size(job.schedule) + me * _scratch_size(job))
     windows, sums = as_ints(scratch), scratch + 2 * BLOCK
     across = (job.filters + job.task_filters - 1) // job.task_filters
     phase, task = 0, NO_TASK
     while True:
-        phase, task = next_task(job.team, as_ints(board), me, phase, task)
+        phase, task = next_task(job.schedule, as_ints(board), me, phase, task)
         if task == NO_TASK:
-            return phase == job.team.phases
+            return phase == job.schedule.phases
         first, column = task // across * job.task_rows, task % across * job.task_filters
         end, width = (
             min(first + job.task_rows, job.rows),
@@ -96,4 +100,4 @@ def slide(address: Int, me: Int, memory: Floats, x: Floats, y: Floats) -> bool:
             )
             call(job.combine, product)
             out = y + (row * job.filters + column)
-            call(job.finish, Rows(rows, width, sums, job.task_filters, out, job.filters, out))
+            call(job.finish, RowBlock(rows, width, sums, job.task_filters, out, job.filters, out))

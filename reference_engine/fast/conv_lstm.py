@@ -6,10 +6,10 @@ from typing import Any
 from numpy import ascontiguousarray, empty
 
 from reference_engine.fast import compiler
-from reference_engine.fast.emit import each, pieces
+from reference_engine.fast.emit import chunks, each
 from reference_engine.fast.feedforward import feedforward_kernel
 from reference_engine.fast.native import FLOAT
-from reference_engine.fast.rowwise import Rows, sweep
+from reference_engine.fast.rowwise import RowBlock, sweep
 from reference_engine.fast.target import LANES
 from reference_engine.functions import cells
 from reference_engine.functions.activations import Activation
@@ -21,6 +21,8 @@ from reference_engine.utils.quiet import quietly
 
 
 def conv_lstm_kernel(op: ConvLSTM) -> Callable[..., tuple[Array, ...]]:
+    """A compiled stand-in for `op.run`."""
+
     @quietly
     def run(*inputs: Any) -> tuple[Array, ...]:
         compiled = op.derived(_Compiled, lambda: _Compiled(**op.settings(), weights=op.weights))
@@ -54,9 +56,9 @@ class _Compiled(ConvLSTM):
         return step
 
 
-def _gates(r: Rows, gate: Activation, act: Activation) -> None:
+def _gates(r: RowBlock, gate: Activation, act: Activation) -> None:
     """`x` and `other` are the two shares of the gates; `y` holds all of `h`, then all of `c`."""
-    with each(r.height) as row, pieces(r.width, LANES) as (unit, count):
+    with each(r.height) as row, chunks(r.width, LANES) as (unit, count):
         starts = ((row * 4 + block) * r.width + unit for block in range(4))
         i, f, g, o = ((r.x + s).load_first(count) + (r.other + s).load_first(count) for s in starts)
         h = r.y + row * r.width + unit

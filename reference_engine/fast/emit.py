@@ -1,6 +1,6 @@
 """Integers, pointers and loops for routines that are written instruction by instruction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partialmethod
 from typing import Any, TypeAlias
@@ -66,7 +66,7 @@ class Word:
     def load_first(self, count: "Word", fill: float = 0) -> Vector:
         """Load `count` lanes, and touch no memory beyond them."""
         rest = self.constant(fill)
-        result = Variable(rest)
+        result = Local(rest)
         with self.builder.if_else((count < LANES).value) as (some, every):
             with some:
                 operands = self._vector_address(), _LANE(4), count._lanes(), rest.value
@@ -101,7 +101,7 @@ def _raw(number: Number) -> ir.Value:
     return number.value if isinstance(number, Word) else _INT(number)
 
 
-class Variable:
+class Local:
     """A `Word` or a `Vector` that a loop changes. LLVM keeps it in a register."""
 
     def __init__(self, first: Word | Vector) -> None:
@@ -116,12 +116,12 @@ class Variable:
 
 
 @contextmanager
-def pieces(total: Word, size: Any) -> Iterator[tuple[Word, Word]]:
-    """Loop over the start and the length of each piece of `range(total)`.
+def chunks(total: Word, size: int | Callable[[Word], Word]) -> Iterator[tuple[Word, Word]]:
+    """Loop over the start and the length of each chunk of `range(total)`.
 
-    `size` is the length of a piece, or a function from what is left to that length.
+    `size` is the length of a chunk, or a function from what is left to that length.
     """
-    builder, done = total.builder, Variable(Word(total.builder, _INT(0)))
+    builder, done = total.builder, Local(Word(total.builder, _INT(0)))
     test, body, end = (builder.append_basic_block() for _ in range(3))
     builder.branch(test)
     builder.position_at_end(test)
@@ -137,7 +137,8 @@ def pieces(total: Word, size: Any) -> Iterator[tuple[Word, Word]]:
 
 @contextmanager
 def each(total: Word) -> Iterator[Word]:
-    with pieces(total, 1) as (index, _):
+    """Loop over `range(total)`."""
+    with chunks(total, 1) as (index, _):
         yield index
 
 

@@ -9,13 +9,14 @@ import numpy as np
 from numpy import ascontiguousarray, empty
 
 from reference_engine.fast import compiler
-from reference_engine.fast.conv_loop import BLOCK, Slide, memory_size, per_channel, slide
+from reference_engine.fast.conv_loop import BLOCK, ConvJob, conv_loop, memory_size, per_channel
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import multiply, pack
 from reference_engine.fast.rowwise import activation_routine, compiled_activation
 from reference_engine.fast.target import LANES, vectors
-from reference_engine.fast.thread_pool import Team, runner, useful_threads
+from reference_engine.fast.thread_pool import Schedule, runner, useful_threads
 from reference_engine.functions.activations import LINEAR, Activation
+from reference_engine.ir.op import Weights
 from reference_engine.ir.shapes import TensorType
 from reference_engine.ops import Conv, Dense, Pool
 from reference_engine.ops.windows import Window
@@ -41,6 +42,8 @@ class _Prepared(NamedTuple):
 
 
 def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
+    """A compiled stand-in for `op.run`."""
+
     def run(x: Array) -> tuple[Array, ...]:
         weights: Any = op.weights
         key = x.shape, threads.limit
@@ -53,7 +56,7 @@ def feedforward_kernel(op: Feedforward) -> Callable[[Array], tuple[Array, ...]]:
     return run
 
 
-def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) -> _Prepared:
+def _prepare(op: Feedforward, weights: Weights, shape: tuple[int, ...], limit: int) -> _Prepared:
     y_shape: Any = op.infer(TensorType(shape))[0].shape
     rows, filters = math.prod(y_shape[:-1]), y_shape[-1]
     if not rows * filters:
@@ -74,7 +77,7 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
         packed = remember(weights.cache, "packed", _pack(op, weights, filters))
     padded = vectors(filters) * LANES
     # A single row is bound by loading its weights, and each result costs as much as 16 terms.
-    count = useful_threads(max(rows, 3) * (len(columns) * (1 + 3 * apart) + 16) * padded, limit)
+    count = useful_threads(max(rows, 3) * (len(columns) * (4 if apart else 1) + 16) * padded, limit)
     task_rows = BLOCK * math.ceil(rows / (BLOCK * _TASKS_A_THREAD * count))
     task_filters = padded if apart else min(padded, _TASK_FILTERS)
     if not apart and rows <= BLOCK:
@@ -82,8 +85,8 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
     tasks = math.ceil(rows / task_rows) * math.ceil(filters / task_filters)
     finish, activate = _finish(getattr(op, "activation", LINEAR), task_filters >= filters)
     combine = (per_channel, _is_maximum(op)) if apart else (multiply,)
-    job = Slide(
-        team=Team(min(count, tasks), 1, tasks),
+    job = ConvJob(
+        schedule=Schedule(min(count, tasks), 1, tasks),
         combine=compiler.routine(*combine),
         finish=finish,
         counting=np.arange(BLOCK, dtype=np.int64),
@@ -100,7 +103,7 @@ def _prepare(op: Feedforward, weights: Any, shape: tuple[int, ...], limit: int) 
         task_rows=task_rows,
         task_filters=task_filters,
     )
-    compute = runner(compiler.kernel(slide), job, memory_size(job))
+    compute = runner(compiler.kernel(conv_loop), job, memory_size(job))
     allocate = recycled if 4 * rows * filters > MIN_BYTES else empty
     prepared = _Prepared(compute, y_shape, allocate, pad, activate)
     return remember(weights.cache, (shape, limit), prepared)
@@ -119,7 +122,7 @@ def _is_maximum(op: Feedforward) -> bool:
     return isinstance(op, Pool) and op.function == "max"
 
 
-def _pack(op: Feedforward, weights: Any, filters: int) -> Array:
+def _pack(op: Feedforward, weights: Weights, filters: int) -> Array:
     if isinstance(op, Pool):
         matrix = np.broadcast_to(1 / math.prod(op.size), (math.prod(op.size), filters))
         bias = np.full(filters, -np.inf if _is_maximum(op) else 0)

@@ -6,7 +6,7 @@ chunking or the number of threads.
 
 from typing import NamedTuple
 
-from reference_engine.fast.emit import Variable, Word, cases, each, pieces
+from reference_engine.fast.emit import Local, Word, cases, chunks, each
 from reference_engine.fast.native import Floats, Int, Ints, aligned_zeros, helper
 from reference_engine.fast.target import LANES, REGISTERS, vectors
 from reference_engine.utils.arrays import Array
@@ -56,14 +56,15 @@ def pack(matrix: Array, bias: Array, order: Array) -> Array:
 
 
 def multiply(p: Product) -> None:
+    """The routine that computes a `Product`, tile by tile."""
     strips = vectors(p.width)
     widest = (p.rows < 2).choose(_SINGLE_ROW_STRIPS, _TILE_STRIPS)
     tiles = [(1, width) for width in range(1, _SINGLE_ROW_STRIPS + 1)]
     tiles += [(h, w) for h in range(2, TILE_ROWS + 1) for w in range(1, _TILE_STRIPS + 1)]
     with (
-        pieces(strips, lambda left: _even_share(left, widest)) as (done, width),
-        pieces(p.depth, _DEPTH_BLOCK) as (term, terms),
-        pieces(p.rows, lambda left: _even_share(left, TILE_ROWS)) as (row, height),
+        chunks(strips, lambda left: _even_share(left, widest)) as (done, width),
+        chunks(p.depth, _DEPTH_BLOCK) as (term, terms),
+        chunks(p.rows, lambda left: _even_share(left, TILE_ROWS)) as (row, height),
     ):
         strip = (p.backwards > 0).choose(strips - done - width, done)
         for tile in cases(height * 16 + width, [h * 16 + w for h, w in tiles]):
@@ -81,7 +82,7 @@ def _tile(
     rows = [p.left + p.left_rows[row + r] * p.left_pitch for r in range(height)]
     strips = [p.packed + (strip + s) * p.strip_pitch for s in range(width)]
     zero = row.constant(0)
-    sums = [[Variable(zero) for _ in strips] for _ in rows]
+    sums = [[Local(zero) for _ in strips] for _ in rows]
     with each(terms) as index:
         k = term + index
         column = p.columns[k]

@@ -12,9 +12,10 @@ from reference_engine.fast import compiler
 from reference_engine.fast.gates import apply_gates, grouped_columns, stages_of
 from reference_engine.fast.native import FLOAT
 from reference_engine.fast.product import TILE_ROWS, multiply, pack
-from reference_engine.fast.scan import PackedStage, Scan, memory_size, move_count, scan
+from reference_engine.fast.scan import PackedStage, ScanJob, memory_size, move_count, scan
 from reference_engine.fast.target import LANES, vectors
-from reference_engine.fast.thread_pool import Team, runner, useful_threads
+from reference_engine.fast.thread_pool import Schedule, runner, useful_threads
+from reference_engine.ir.op import Weights
 from reference_engine.ops import Recurrent
 from reference_engine.utils import threads
 from reference_engine.utils.arrays import Array
@@ -22,10 +23,11 @@ from reference_engine.utils.cache import remember
 
 _PROJECTED_ROWS = 48  # multiplied at once: enough to use each weight well, few enough for the cache
 _CACHED_WEIGHTS = 1 << 17  # floats that a core's own cache holds with ease
-_WORTH_A_MEETING = 32_000  # recurrent weights in a stage: they pay for one thread's or row's share
+_WEIGHTS_A_BARRIER = 32_000  # recurrent weights that cost as much as a thread or row at a barrier
 
 
 def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
+    """A compiled stand-in for `op.run`."""
     has_c = len(op.state_names) == 2
 
     def run(x: Array, mask: Any = None, h0: Any = None, c0: Any = None) -> tuple[Array, ...]:
@@ -50,15 +52,17 @@ def recurrent_kernel(op: Recurrent) -> Callable[..., tuple[Array, ...]]:
     return run
 
 
-def _prepare(op: Recurrent, weights: Any, shape: tuple[int, ...], limit: int) -> tuple[Any, ...]:
+def _prepare(
+    op: Recurrent, weights: Weights, shape: tuple[int, ...], limit: int
+) -> tuple[Any, ...]:
     """All that a call on inputs of this shape needs: a runner, and the outputs' shapes."""
     state_shape, (batch, steps, _) = op.state_shape(shape), shape
     cache = weights.cache
     stages, finite = cache.get("packed") or remember(cache, "packed", _pack(op, weights))
-    team, rows, units = _divide(op, batch, steps, len(stages), limit)
+    schedule, rows, units = _divide(op, batch, steps, len(stages), limit)
     block = 1 << (max(min(_PROJECTED_ROWS // rows, 2 * steps - 1), 1).bit_length() - 1)
-    job = Scan(
-        team=team,
+    job = ScanJob(
+        schedule=schedule,
         multiply=compiler.routine(multiply),
         stages=len(stages),
         first=stages[0],
@@ -87,7 +91,7 @@ def _width(columns: int) -> int:
     return (vectors(columns) + 1) * LANES
 
 
-def _pack(op: Recurrent, weights: Any) -> tuple[list[PackedStage], bool]:
+def _pack(op: Recurrent, weights: Weights) -> tuple[list[PackedStage], bool]:
     """The stages, and whether the recurrent kernel is finite."""
     recurrent_bias = zeros(weights["bias"].size, FLOAT)
     if "recurrent_bias" in weights:
@@ -105,22 +109,22 @@ def _pack(op: Recurrent, weights: Any) -> tuple[list[PackedStage], bool]:
 
 def _divide(
     op: Recurrent, batch: int, steps: int, stages: int, limit: int
-) -> tuple[Team, int, int]:
-    """The team, and the rows and units of each of its tasks."""
+) -> tuple[Schedule, int, int]:
+    """The schedule, and the rows and units of each of its tasks."""
     size = (op.input_dim + op.units) * len(op.gates) * op.units
     # A single row is bound by loading its weights, and gates cost as much as 32 more inputs would.
     step = max(batch, 3) * (size + 32 * len(op.gates) * max(op.units, LANES))
     count = useful_threads(steps * step, limit)
-    # Threads that divide the units meet after every stage, and exchange each row's state.
-    # Those that divide the rows never meet, but each reads all the weights.
-    affordable = len(op.gates) * op.units**2 // stages // _WORTH_A_MEETING
+    # Threads that divide the units wait after every stage, and exchange each row's state.
+    # Those that divide the rows never wait, but each reads all the weights.
+    affordable = len(op.gates) * op.units**2 // stages // _WEIGHTS_A_BARRIER
     sharing = min(count, vectors(op.units), affordable)
     if sharing > 1 and 0 < batch <= min(affordable, count * TILE_ROWS):
         units = math.ceil(vectors(op.units) / sharing) * LANES
         tasks = math.ceil(op.units / units)
-        return Team(tasks, move_count(steps, stages), tasks), batch, units
+        return Schedule(tasks, move_count(steps, stages), tasks), batch, units
     rows = 2 * TILE_ROWS if size <= _CACHED_WEIGHTS else _PROJECTED_ROWS
     rounds = max(1, round(batch / (count * rows)))  # so that every thread gets as many tasks
     rows = max(1, math.ceil(batch / (count * rounds)))
     tasks = max(1, math.ceil(batch / rows))
-    return Team(min(count, tasks), 1, tasks), rows, op.units
+    return Schedule(min(count, tasks), 1, tasks), rows, op.units

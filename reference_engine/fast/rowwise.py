@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ascontiguousarray, empty
 
 from reference_engine.fast import compiler
-from reference_engine.fast.emit import Variable, each, pieces
+from reference_engine.fast.emit import Local, chunks, each
 from reference_engine.fast.native import FLOAT, Floats, Int, call
 from reference_engine.fast.target import LANES
 from reference_engine.fast.vector import ACTIVATIONS
@@ -18,7 +18,9 @@ from reference_engine.utils.buffers import MIN_BYTES, recycled
 from reference_engine.utils.quiet import quietly
 
 
-class Rows(NamedTuple):
+class RowBlock(NamedTuple):
+    """The arguments of a routine that maps the rows of `x` to those of `y`."""
+
     height: Int
     width: Int
     x: Floats
@@ -28,28 +30,28 @@ class Rows(NamedTuple):
     other: Floats  # a second operand, for the routines that have one
 
 
-def _activate(r: Rows, activation: Activation) -> None:
-    with each(r.height) as row, pieces(r.width, LANES) as (column, count):
+def _activate(r: RowBlock, activation: Activation) -> None:
+    with each(r.height) as row, chunks(r.width, LANES) as (column, count):
         value = activation.function((r.x + row * r.x_pitch + column).load_first(count))
         (r.y + row * r.y_pitch + column).store_first(count, value)
 
 
-def _affine(r: Rows) -> None:
+def _affine(r: RowBlock) -> None:
     """`other` is a row of scales, then a row of shifts."""
-    with each(r.height) as row, pieces(r.width, LANES) as (column, count):
+    with each(r.height) as row, chunks(r.width, LANES) as (column, count):
         starts = r.x + row * r.x_pitch, r.other, r.other + r.width
         x, scale, shift = ((start + column).load_first(count) for start in starts)
         (r.y + row * r.y_pitch + column).store_first(count, x * scale + shift)
 
 
-def _softmax(r: Rows) -> None:
+def _softmax(r: RowBlock) -> None:
     with each(r.height) as row:
         x, y = r.x + row * r.x_pitch, r.y + row * r.y_pitch
-        highest, total, lost = (Variable(x.constant(value)) for value in (-np.inf, 0, 0))
-        with pieces(r.width, LANES) as (column, count):
+        highest, total, lost = (Local(x.constant(value)) for value in (-np.inf, 0, 0))
+        with chunks(r.width, LANES) as (column, count):
             highest.set(np.maximum(highest.get(), (x + column).load_first(count, -np.inf)))
         shift = highest.get().across(np.maximum)
-        with pieces(r.width, LANES) as (column, count):
+        with chunks(r.width, LANES) as (column, count):
             raised = np.exp((x + column).load_first(count, -np.inf) - shift)
             (y + column).store_first(count, raised)
             # Kahan's sum: one likely word must not swallow a vocabulary of unlikely ones.
@@ -57,12 +59,13 @@ def _softmax(r: Rows) -> None:
             total.set(before + term)
             lost.set(term - (total.get() - before))
         divisor = total.get().across(np.add)
-        with pieces(r.width, LANES) as (column, count):
+        with chunks(r.width, LANES) as (column, count):
             (y + column).store_first(count, (y + column).load_first(count) / divisor)
 
 
 def sweep(routine: Int, height: Int, width: Int, x: Floats, y: Floats, other: Floats) -> None:
-    call(routine, Rows(height, width, x, width, y, width, other))
+    """The kernel that calls such a routine on contiguous arrays."""
+    call(routine, RowBlock(height, width, x, width, y, width, other))
 
 
 def _sweeper(routine: int) -> Callable[..., Array]:
@@ -77,12 +80,14 @@ def _sweeper(routine: int) -> Callable[..., Array]:
 
 
 def activation_routine(activation: Activation) -> int | None:
+    """The address of the activation's routine, if it has one."""
     if activation.name in ACTIVATIONS:
         return compiler.routine(_activate, activation)
     return compiler.routine(_softmax) if activation.name == "softmax" else None
 
 
 def compiled_activation(activation: Activation) -> Callable[[Array], Array] | None:
+    """The activation as a compiled function of an array, if it has a routine."""
     if not (routine := activation_routine(activation)):
         return None
     run, flat = _sweeper(routine), activation.elementwise
@@ -90,10 +95,11 @@ def compiled_activation(activation: Activation) -> Callable[[Array], Array] | No
 
 
 def attention_kernel(op: Attention) -> Callable[..., tuple[Array, ...]]:
+    """`op.run` with a compiled softmax."""
     compiled: Any = compiled_activation(Activation("softmax"))
 
     @quietly
-    def run(query: Array, key: Array, value: Array, mask: Any = None) -> tuple[Array, ...]:
+    def run(query: Array, key: Array, value: Array, mask: Array | None = None) -> tuple[Array, ...]:
         y, weights = op.run(query, key, value, mask, softmax=compiled)
         return ascontiguousarray(y, FLOAT), weights
 
@@ -101,6 +107,7 @@ def attention_kernel(op: Attention) -> Callable[..., tuple[Array, ...]]:
 
 
 def batch_norm_kernel(op: BatchNorm) -> Callable[[Array], tuple[Array]]:
+    """`op.run`, compiled where the weights lie along the last axis."""
     affine = _sweeper(compiler.routine(_affine))
 
     @quietly

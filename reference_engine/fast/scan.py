@@ -22,7 +22,7 @@ from reference_engine.fast.native import (
 )
 from reference_engine.fast.product import Product, strip_size
 from reference_engine.fast.target import LANES
-from reference_engine.fast.thread_pool import NO_TASK, Team, board_size, next_task
+from reference_engine.fast.thread_pool import NO_TASK, Schedule, board_size, next_task
 
 # The parts of a row of working state. `h` alternates between the first two, because other threads
 # still read the old one while the new one is written.
@@ -30,6 +30,8 @@ _C, _RESET_H, STATE_PARTS = 2, 3, 4
 
 
 class PackedStage(NamedTuple):
+    """A `Stage` with its routine and its packed weights."""
+
     gates: Int
     column: Int  # where its pre-activations start
     routine: Int
@@ -37,8 +39,10 @@ class PackedStage(NamedTuple):
     recurrent_kernel: Floats
 
 
-class Scan(NamedTuple):
-    team: Team
+class ScanJob(NamedTuple):
+    """The arguments of `scan`, for inputs of one shape."""
+
+    schedule: Schedule
     multiply: Int
     stages: Int
     first: PackedStage
@@ -82,7 +86,7 @@ class _Task(NamedTuple):
 
 
 @helper
-def _scratch_offsets(job: Scan) -> tuple[int, int, int, int]:
+def _scratch_offsets(job: ScanJob) -> tuple[int, int, int, int]:
     """Where a thread's product, projection and tables start, after its state, and their end."""
     product = job.task_rows * STATE_PARTS * job.padded_units
     projected = product + job.task_rows * job.gate_pitch
@@ -91,15 +95,16 @@ def _scratch_offsets(job: Scan) -> tuple[int, int, int, int]:
 
 
 @helper
-def memory_size(job: Scan) -> int:
-    return 16 + board_size(job.team) + job.team.threads * _scratch_offsets(job)[-1]
+def memory_size(job: ScanJob) -> int:
+    """The floats of working memory that all threads need together."""
+    return 16 + board_size(job.schedule) + job.schedule.threads * _scratch_offsets(job)[-1]
 
 
 @helper
-def _task(job: Scan, index: int, me: int, scratch: Floats) -> _Task:
+def _task(job: ScanJob, index: int, me: int, scratch: Floats) -> _Task:
     product, projected, tables, size = _scratch_offsets(job)
     mine = scratch + me * size
-    if job.team.phases == 1:
+    if job.schedule.phases == 1:
         row, unit, work = index * job.task_rows, 0, mine
     else:
         row, unit, work = 0, index * job.task_units, scratch
@@ -110,12 +115,12 @@ def _task(job: Scan, index: int, me: int, scratch: Floats) -> _Task:
 
 
 @helper
-def _state(job: Scan, task: _Task, row: int, part: int) -> Floats:
+def _state(job: ScanJob, task: _Task, row: int, part: int) -> Floats:
     return task.state + ((row * STATE_PARTS + part) * job.padded_units + task.unit)
 
 
 @helper
-def _load(job: Scan, task: _Task, part: int, initial: Floats) -> None:
+def _load(job: ScanJob, task: _Task, part: int, initial: Floats) -> None:
     for row in range(task.rows):
         state = _state(job, task, row, part)
         if given(initial):
@@ -126,19 +131,21 @@ def _load(job: Scan, task: _Task, part: int, initial: Floats) -> None:
 
 
 @helper
-def _save(job: Scan, task: _Task, part: int, target: Floats, pitch: int) -> None:
+def _save(job: ScanJob, task: _Task, part: int, target: Floats, pitch: int) -> None:
     for row in range(task.rows):
         at = (task.row + row) * pitch + task.unit
         copy(target + at, _state(job, task, row, part), task.units)
 
 
 @helper
-def _time(job: Scan, step: int) -> int:
+def _time(job: ScanJob, step: int) -> int:
     return job.steps - 1 - step if job.reverse else step
 
 
 @helper
-def _project(job: Scan, task: _Task, stage: PackedStage, step: int, x: Floats, mask: Flags) -> None:
+def _project(
+    job: ScanJob, task: _Task, stage: PackedStage, step: int, x: Floats, mask: Flags
+) -> None:
     """The input's share of the pre-activations, for the real steps of one block."""
     count, sources, targets = 0, task.tables, task.tables + job.block * task.rows
     for ahead in range(min(job.block, job.steps - step)):
@@ -160,7 +167,7 @@ def _project(job: Scan, task: _Task, stage: PackedStage, step: int, x: Floats, m
 
 
 @helper
-def _live_rows(job: Scan, task: _Task, step: int, mask: Flags) -> int:
+def _live_rows(job: ScanJob, task: _Task, step: int, mask: Flags) -> int:
     """List the rows for which this step is real. The others keep their state."""
     count = 0
     for row in range(task.rows):
@@ -174,7 +181,7 @@ def _live_rows(job: Scan, task: _Task, step: int, mask: Flags) -> int:
 
 
 @helper
-def _advance(job: Scan, task: _Task, step: int, index: int, data: _Data) -> None:
+def _advance(job: ScanJob, task: _Task, step: int, index: int, data: _Data) -> None:
     """One stage of one step."""
     stage, ahead = job.last if index else job.first, step & (job.block - 1)
     if ahead == 0:
@@ -207,7 +214,7 @@ def _advance(job: Scan, task: _Task, step: int, index: int, data: _Data) -> None
 
 
 @helper
-def _run(job: Scan, task: _Task, moves: range, data: _Data) -> None:
+def _run(job: ScanJob, task: _Task, moves: range, data: _Data) -> None:
     for move in moves:
         step, stage = (move - 1) >> (job.stages - 1), (move - 1) & (job.stages - 1)
         if move == 0:
@@ -228,10 +235,11 @@ def _run(job: Scan, task: _Task, moves: range, data: _Data) -> None:
 
 @helper
 def move_count(steps: int, stages: int) -> int:
+    """Each stage of each step, and loading and saving the state."""
     return steps * stages + 2
 
 
-_read_scan = reader(Scan)
+_read_job = reader(ScanJob)
 
 
 def scan(
@@ -247,12 +255,12 @@ def scan(
     c: Floats,
 ) -> bool:
     """None stands for no mask, a zero initial state, or a cell without `c`."""
-    job, data = _read_scan(address), _Data(x, mask, h0, c0, y, h, c)
+    job, data = _read_job(address), _Data(x, mask, h0, c0, y, h, c)
     board = workspace(memory, memory_size(job))
     phase, index = 0, NO_TASK
     while True:
-        phase, index = next_task(job.team, as_ints(board), me, phase, index)
+        phase, index = next_task(job.schedule, as_ints(board), me, phase, index)
         if index == NO_TASK:
-            return phase == job.team.phases
-        end = move_count(job.steps, job.stages) if job.team.phases == 1 else phase + 1
-        _run(job, _task(job, index, me, board + board_size(job.team)), range(phase, end), data)
+            return phase == job.schedule.phases
+        end = move_count(job.steps, job.stages) if job.schedule.phases == 1 else phase + 1
+        _run(job, _task(job, index, me, board + board_size(job.schedule)), range(phase, end), data)

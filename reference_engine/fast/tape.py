@@ -15,11 +15,11 @@ from typing import Any
 import numpy as np
 
 from reference_engine.fast import compiler
-from reference_engine.fast.adjoint import DIFFERENTIABLE, Form, Step, backwards, forwards
+from reference_engine.fast.adjoint import DIFFERENTIABLE, Form, StageData, backwards, forwards
 from reference_engine.fast.gates import Stage, stages_of
 from reference_engine.fast.native import aligned_zeros
 from reference_engine.fast.product import TILE_ROWS, Product, multiply, strip_size
-from reference_engine.fast.replay import Call, replayer
+from reference_engine.fast.replay import RoutineCall, replayer
 from reference_engine.fast.target import LANES, vectors
 from reference_engine.fast.thread_pool import useful_threads
 from reference_engine.ops import Recurrent
@@ -78,7 +78,7 @@ class CompiledTape:
         self.width = width = vectors(units) * LANES
         self.apart = "recurrent_bias" in layer.weights
 
-        self.x = np.ones((steps, rows, self.features + 1), layer.dtype)  # the 1 meets the bias
+        self.x = np.ones((steps, rows, self.features + 1), layer.dtype)  # the 1 multiplies the bias
         self.real = np.ones((steps, rows), np.int64)
         self.h, self.c, self.reset_h = (_zeros(steps + 1, rows, width) for _ in range(3))
         self.reads = [self.h, self.reset_h]  # by each stage's product
@@ -98,7 +98,7 @@ class CompiledTape:
         self.to_input = _Packed(gates * units, 1, self.features)
 
         # Offsets in `kept` of each gate's units: for the input's share, and for the state's.
-        self.state_slots = [*range(gates - self.apart), *[gates] * self.apart]
+        self.state_slots = [*range(gates - 1), gates if self.apart else gates - 1]
         strip, lane = np.divmod(np.add.outer(np.arange(gates + 1) * width, np.arange(units)), LANES)
         self.input_columns = strip * self.kept.pitch + lane
         self.state_columns = [
@@ -169,7 +169,7 @@ class CompiledTape:
         weight, blocks = self.layer.weights[name], self.stages[stage].blocks
         return weight.reshape(len(weight), -1, self.units)[:, blocks[0] : blocks[-1] + 1]
 
-    def _step(self, task: int, t: int) -> list[Call]:
+    def _step(self, task: int, t: int) -> list[RoutineCall]:
         rows, calls = _share(self.rows, task, self.tasks), []
         a, b = self.shares[:, rows]
         for index, stage in enumerate(self.stages):
@@ -182,7 +182,7 @@ class CompiledTape:
             ]
         return calls
 
-    def _step_back(self, to_input: bool, task: int, done: int) -> list[Call]:
+    def _step_back(self, to_input: bool, task: int, done: int) -> list[RoutineCall]:
         rows, t, calls = _share(self.rows, task, self.tasks), self.steps - 1 - done, []
         deltas, through = self._kept(t, rows)[0], self.through[rows]
         grads = self.arriving[t % len(self.arriving), rows], through, self.dh[rows], self.dc[rows]
@@ -195,7 +195,7 @@ class CompiledTape:
             calls.append(self._product(deltas, self.input_columns, self.to_input, self.dx[t, rows]))
         return calls
 
-    def _weight_products(self, task: int, _: int) -> list[Call]:
+    def _weight_products(self, task: int, _: int) -> list[RoutineCall]:
         """Some rows of the weights' gradients, each a product over all steps and rows."""
         out, x, edge = self.d_matrix, (self.x, self.x_starts), self.features + 1
         terms = [(*x, block, out[:edge, block]) for block in range(out.shape[1])]
@@ -204,8 +204,9 @@ class CompiledTape:
             for reads, stage in zip(self.reads, self.stages, strict=False)
             for block in stage.blocks
         ]
-        terms += [(self.x[..., -1], self.x_starts, -1, out[-1:, -1])] * self.apart
-        calls: list[Call] = []
+        if self.apart:
+            terms.append((self.x[..., -1], self.x_starts, -1, out[-1:, -1]))
+        calls: list[RoutineCall] = []
         for left, starts, slot, target in terms:
             rows = _share(len(target), task, self.tasks)
             product = Product(
@@ -227,17 +228,19 @@ class CompiledTape:
         """For each slot, these rows of its first strip."""
         return self.kept.strips[:, 0, 1 + t * self.rows :][:, rows]
 
-    def _product(self, left: Array, columns: Array, right: _Packed, out: Array) -> Call:
+    def _product(self, left: Array, columns: Array, right: _Packed, out: Array) -> RoutineCall:
         return self.multiply, Product(
             *(len(left), left, self.counting, left.shape[1], columns, right.depth),
             *(right.strips, right.pitch, right.width, out, self.counting, right.width, 0),
         )
 
-    def _cell(self, write: Any, stage: Stage, t: int, rows: slice, *others: Array) -> Call:
+    def _cell(
+        self, write: Callable[..., None], stage: Stage, t: int, rows: slice, *others: Array
+    ) -> RoutineCall:
         form = Form(
             len(stage.blocks), self.apart, stage is self.stages[-1], *self.layer.activations
         )
-        return compiler.routine(write, stage.cell, form), Step(
+        return compiler.routine(write, stage.cell, form), StageData(
             *(rows.stop - rows.start, self.real[t, rows], self.width),
             *(self.h[t, rows], self.c[t, rows]),
             *(self._kept(t, rows)[stage.blocks[0]], self.kept.pitch, *others),

@@ -1,9 +1,9 @@
 """Sharing a kernel's work among threads without ever depending on them.
 
 A job is a run of phases, each of some tasks that may run side by side. Every thread runs the same
-kernel, and claims tasks on a shared board. So the caller needs no helper to turn up: it does
-whatever is left. A thread that waits long for another's task leaves the job to that other one, so
-a crowded machine gets one thread's speed, and no endless spinning.
+kernel, and claims tasks on a shared board. The caller does whatever tasks are left, so it never
+waits for a helper to start. A thread that has waited long for another's task leaves the job, so a
+busy machine gets one thread's speed and no endless spinning.
 """
 
 import os
@@ -29,6 +29,7 @@ from reference_engine.fast.native import (
     increment_from,
     pause,
 )
+from reference_engine.utils.arrays import Array
 
 NO_TASK = -1
 _WORTH_A_THREAD = 1e6  # multiply-adds, or some 10 µs
@@ -42,7 +43,9 @@ _SPACING = LINE // 8
 _JOBS_STARTED = aligned_zeros(LINE // 4)
 
 
-class Team(NamedTuple):
+class Schedule(NamedTuple):
+    """How a job is divided."""
+
     threads: Int
     phases: Int
     tasks: Int  # in each phase
@@ -50,37 +53,40 @@ class Team(NamedTuple):
 
 
 def useful_threads(work: float, limit: int) -> int:
+    """How many threads pay for `work` multiply-adds, from 1 up to `limit`."""
     return max(1, min(limit, int(work / _WORTH_A_THREAD)))
 
 
 @helper
-def board_size(team: Team) -> int:
+def board_size(schedule: Schedule) -> int:
     """In floats. The board must start as zeros."""
-    return (1 + team.tasks) * LINE // 4
+    return (1 + schedule.tasks) * LINE // 4
 
 
 @helper
-def next_task(team: Team, board: Ints, me: int, phase: int, task: int) -> tuple[int, int]:
+def next_task(schedule: Schedule, board: Ints, me: int, phase: int, task: int) -> tuple[int, int]:
     """Report a task as done, unless it is `NO_TASK`, and claim another or leave with `NO_TASK`."""
     if task != NO_TASK:
         atomic_increment(board + _DONE)
-    elif me == 0 and team.threads > 1:
-        board[_JOB_NUMBER] = atomic_increment(team.jobs_started) + 1
+    elif me == 0 and schedule.threads > 1:
+        board[_JOB_NUMBER] = atomic_increment(schedule.jobs_started) + 1
     while True:
-        current = atomic_read(board + _DONE) // team.tasks
-        if current == team.phases:
+        current = atomic_read(board + _DONE) // schedule.tasks
+        if current == schedule.phases:
             if me and not atomic_read(board + _GAVE_UP):
-                _wait_while_below(team.jobs_started, atomic_read(board + _JOB_NUMBER) + 1, _LINGER)
+                _wait_while_below(
+                    schedule.jobs_started, atomic_read(board + _JOB_NUMBER) + 1, _LINGER
+                )
             return current, NO_TASK
         # A thread starts each phase with the same task, whose weights are still in its cache.
-        first = me * team.tasks // team.threads
+        first = me * schedule.tasks // schedule.threads
         if current == phase and task != NO_TASK:
             first = task + 1
-        for candidate in range(first, first + team.tasks):
-            claims = board + (1 + candidate % team.tasks) * _SPACING
+        for candidate in range(first, first + schedule.tasks):
+            claims = board + (1 + candidate % schedule.tasks) * _SPACING
             if atomic_read(claims) == current and increment_from(claims, current):
-                return current, candidate % team.tasks
-        if not _wait_while_below(board + _DONE, (current + 1) * team.tasks, _PATIENCE):
+                return current, candidate % schedule.tasks
+        if not _wait_while_below(board + _DONE, (current + 1) * schedule.tasks, _PATIENCE):
             atomic_increment(board + _GAVE_UP)
             return current, NO_TASK
 
@@ -111,7 +117,13 @@ class _Helpers:
             self._help(*self.requests.get())
 
     @staticmethod
-    def _help(kernel: Any, job: Pinned, me: int, arrays: Any, finished: Any) -> None:
+    def _help(
+        kernel: Callable[..., bool],
+        job: Pinned,
+        me: int,
+        arrays: tuple[Array | None, ...],
+        finished: SimpleQueue[None],
+    ) -> None:
         if kernel(job.address, me, *arrays):
             finished.put(None)
 
@@ -128,16 +140,18 @@ def runner(kernel: Callable[..., bool], record: Any, size: int) -> Callable[...,
     the job was complete when it left.
     """
     job = Pinned(record)
-    if record.team.threads > 1 or size > _STACK_FLOATS:
+    if record.schedule.threads > 1 or size > _STACK_FLOATS:
         return partial(_run_together, kernel, job, size)
     alone = partial(kernel, job.address, 0, None)
     vars(alone)["job"] = job  # must outlive its address
     return alone
 
 
-def _run_together(kernel: Callable[..., bool], job: Pinned, size: int, *arrays: Any) -> None:
+def _run_together(
+    kernel: Callable[..., bool], job: Pinned, size: int, *arrays: Array | None
+) -> None:
     arrays = zeros(size, FLOAT), *arrays
-    wanted = job.record.team.threads - 1
+    wanted = job.record.schedule.threads - 1
     if _helpers.count < wanted:
         _helpers.grow(wanted)
     finished: SimpleQueue[None] = SimpleQueue()

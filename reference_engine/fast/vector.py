@@ -16,10 +16,12 @@ from reference_engine.fast.target import LANES
 
 FLOATS = ir.VectorType(ir.FloatType(), LANES)
 BITS = ir.VectorType(ir.IntType(32), LANES)
-Operand: TypeAlias = "Vector | float"
+VectorOperand: TypeAlias = "Vector | float"
 
 
 class Vector(np.lib.mixins.NDArrayOperatorsMixin):
+    """`LANES` floats in a register."""
+
     def __init__(self, builder: ir.IRBuilder, value: ir.Value) -> None:
         self.builder, self.value = builder, value
 
@@ -27,7 +29,7 @@ class Vector(np.lib.mixins.NDArrayOperatorsMixin):
     def filled(cls, builder: ir.IRBuilder, value: float) -> "Vector":
         return cls(builder, FLOATS([float(value)] * LANES))
 
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand) -> Any:
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: VectorOperand) -> Any:
         vectors = (x if isinstance(x, Vector) else self.filled(self.builder, x) for x in operands)
         return getattr(Vector, f"_{ufunc.__name__}")(*vectors)
 
@@ -117,6 +119,7 @@ def _half_expm1(x: Vector, highest: float = 89.0) -> Any:
 
 
 def call_llvm(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Write a call of the LLVM intrinsic of that name."""
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, f"llvm.{name}")
     return builder.call(function, arguments)

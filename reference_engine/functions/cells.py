@@ -6,28 +6,40 @@ its activation alone.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol, Self, TypeVar
 
-Function = Callable[[Any], Any]
+from reference_engine.utils.arrays import Array
 
 
-def activated(gate: Any) -> Any:
+class Arithmetic(Protocol):
+    """An array, a SIMD vector or a traced value."""
+
+    def __add__(self, other: Self, /) -> Any: ...
+    def __mul__(self, other: Self, /) -> Any: ...
+    def __rsub__(self, other: float, /) -> Any: ...
+
+
+V = TypeVar("V", bound=Arithmetic)
+Unary = Callable[[Any], Any]  # such as an activation
+
+
+def activated(gate: V) -> V:
     """The function to pass for gates that are activated already."""
     return gate
 
 
-def lstm(i: Any, f: Any, g: Any, o: Any, c: Any, gate: Function, act: Function) -> tuple[Any, Any]:
+def lstm(i: V, f: V, g: V, o: V, c: V, gate: Unary, act: Unary) -> tuple[V, V]:
     """The new `h` and `c`."""
     c = gate(f) * c + gate(i) * act(g)
     return gate(o) * act(c), c
 
 
-def gru_reset(r: Any, value: Any, gate: Function) -> Any:
+def gru_reset(r: V, value: V, gate: Unary) -> V:
     """Apply the reset gate: to `h` before its product or, with `reset_after`, to the product."""
     return gate(r) * value
 
 
-def gru_update(z: Any, n: Any, h: Any, gate: Function, act: Function) -> Any:
+def gru_update(z: V, n: V, h: V, gate: Unary, act: Unary) -> V:
     """The new `h`."""
     z = gate(z)
     return z * h + (1.0 - z) * act(n)
@@ -39,7 +51,16 @@ def gru_update(z: Any, n: Any, h: Any, gate: Function, act: Function) -> Any:
 
 
 def lstm_slopes(
-    di: Any, df: Any, dg: Any, do: Any, dc: Any, i: Any, g: Any, o: Any, c: Any, act_c: Any
+    di: Array,
+    df: Array,
+    dg: Array,
+    do: Array,
+    dc: Array,
+    i: Array,
+    g: Array,
+    o: Array,
+    c: Array,
+    act_c: Array,
 ) -> None:
     """Of the new `c` for `di`, `df` and `dg`; of the new `h` for `do` and the new `c`'s `dc`."""
     di *= g
@@ -49,7 +70,7 @@ def lstm_slopes(
     dc *= o
 
 
-def gru_slopes(dz: Any, dr: Any, dn: Any, z: Any, n: Any, h: Any, value: Any) -> None:
+def gru_slopes(dz: Array, dr: Array, dn: Array, z: Array, n: Array, h: Array, value: Array) -> None:
     """Of the new `h` for `dz` and `dn`; of `gru_reset(r, value)` for `dr`."""
     dz *= h - n
     dr *= value

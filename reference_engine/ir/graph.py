@@ -13,6 +13,8 @@ from reference_engine.utils.forks import cached_property
 
 
 class Input(NamedTuple):
+    """One of a graph's inputs."""
+
     name: str
     shape: Shape  # what the graph accepts
     kind: Kind = "float"
@@ -20,6 +22,8 @@ class Input(NamedTuple):
 
 
 class Node(NamedTuple):
+    """One call of an op, on values that go by name. None stands for an absent input."""
+
     name: str  # the op's: it prefixes the op's tensors, and calls of a shared op repeat it
     op: Op
     inputs: tuple[str | None, ...]
@@ -49,6 +53,8 @@ class LayerCall(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """Nodes in running order. Making one checks its wiring and infers every value's type."""
+
     inputs: tuple[Input, ...]
     nodes: tuple[Node, ...]
     outputs: tuple[str, ...]
@@ -175,6 +181,7 @@ def upstream(nodes: Sequence[Wired], values: Iterable[str | None]) -> set[str | 
 
 
 def operands(node: Node, values: Mapping[str, Any]) -> list[Any]:
+    """The entries of `values` for the node's inputs, with None for an absent one."""
     return [None if name is None else values[name] for name in node.inputs]
 
 

@@ -133,6 +133,7 @@ class Op:
         return type(self).__name__
 
     def settings(self) -> dict[str, Any]:
+        """The fields that define the op, apart from its weights and precision."""
         return {f.name: getattr(self, f.name) for f in fields(self) if f.repr}
 
     def weight_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -157,9 +158,11 @@ class Op:
 
     @property
     def param_count(self) -> int:
+        """The number of values in the parameters."""
         return sum(self.weights[name].size for name in self.parameter_names)
 
     def get_weights(self) -> list[Array]:
+        """Copies of the weights, in the order of `weights`."""
         return [array.copy() for array in self.weights.values()]
 
     def set_weights(self, *arrays: ArrayLike, **named: ArrayLike) -> None:
@@ -184,6 +187,7 @@ class Op:
         return found
 
     def astype(self, dtype: Precision) -> Self:
+        """The op in this precision: itself, or else a copy."""
         return self if dtype == self.dtype else replace(self, dtype=dtype)
 
 

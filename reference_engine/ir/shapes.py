@@ -2,7 +2,7 @@
 
 A dimension is a number, or `Free`: a formula in sizes that only the data will tell. Following
 those formulas through a graph shows which axis is the batch and which is time, and therefore
-whether the graph can be run in pieces or streamed.
+whether the graph can be run in batches or streamed.
 """
 
 import math
@@ -56,6 +56,7 @@ Shape: TypeAlias = tuple[Dim, ...]
 
 
 def free(name: str) -> Free:
+    """A size of its own, which only the data will tell."""
     return Free(name, frozenset([name]))
 
 
@@ -77,10 +78,12 @@ def derived(formula: str, *dims: Dim) -> Free:
 
 
 def is_unknown(dim: Dim) -> bool:
+    """Whether the size depends on one that has no name, so that nothing can be said of it."""
     return isinstance(dim, Free) and ANY.name in dim.sources
 
 
 def varies_with(dim: Dim, source: Free) -> bool:
+    """Whether the size depends on `source`, such as `BATCH` or `STEPS`."""
     return isinstance(dim, Free) and source.name in dim.sources
 
 
@@ -97,6 +100,7 @@ def factors(dims: Iterable[Dim]) -> list[Dim]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
+    """The product of sizes: a number if all are numbers."""
     found = factors(dims)
     if len(found) < 2:
         return found[0] if found else 1
@@ -116,12 +120,14 @@ def same(a: Dim, b: Dim, what: str = "sizes") -> Dim:
 
 
 def fixed(dim: Dim, what: str) -> int:
+    """The size as a number, or FreeSizeError, which calls it `what`."""
     if isinstance(dim, Free):
         raise FreeSizeError(f"{what} must have a fixed size, but it is {dim}", dim == BATCH)
     return dim
 
 
 def check_size(shape: Sequence[Dim], samples: int = 1) -> None:
+    """Raise TooLargeError for a shape that is past the limits, for this many samples."""
     if len(shape) > MAX_RANK:
         raise TooLargeError(f"a value has {len(shape):,} axes, and the limit is {MAX_RANK}")
     if math.prod(d for d in shape if isinstance(d, int)) > MAX_VALUE_ELEMENTS * samples:
@@ -132,6 +138,7 @@ def check_size(shape: Sequence[Dim], samples: int = 1) -> None:
 
 
 def broadcast(*shapes: Shape) -> Shape:
+    """The shape that NumPy's broadcasting gives, or ShapeError."""
     rank = max(map(len, shapes))
     result: list[Dim] = [1] * rank
     for shape in shapes:
@@ -144,10 +151,13 @@ def broadcast(*shapes: Shape) -> Shape:
 
 
 def with_dim(shape: Shape, axis: int, dim: Dim) -> Shape:
+    """The shape with another size along `axis`."""
     return (*shape[:axis], dim, *shape[axis + 1 :])
 
 
 class TensorType(NamedTuple):
+    """What is known of a value before any data arrives."""
+
     shape: Shape
     kind: Kind = "float"
 
@@ -176,6 +186,7 @@ class TensorType(NamedTuple):
 
 
 def kind_of(array: Array) -> Kind:
+    """The kind of an array's elements."""
     kinds: dict[str, Kind] = {"b": "bool", "i": "int", "u": "int", "O": "string", "U": "string"}
     return kinds.get(array.dtype.kind, "float")
 

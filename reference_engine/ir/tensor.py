@@ -1,10 +1,11 @@
 """A stand-in for a NumPy array, which records engine ops in place of computing."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+from numpy.typing import DTypeLike
 
 from reference_engine.errors import ShapeError
 from reference_engine.ir.builder import Builder
@@ -21,6 +22,8 @@ class TraceError(Exception):
 
 
 def traces(*names: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register a function as the traced form of the NumPy functions of these names."""
+
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         FUNCTIONS.update(dict.fromkeys(names, function))
         return function
@@ -35,6 +38,8 @@ def _dispatch(name: str, *args: Any, **kwargs: Any) -> Any:
 
 
 class Traced(NDArrayOperatorsMixin):
+    """A value on which NumPy's functions and operators record ops."""
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         # `x += y` arrives with `out=x`. Traced values never change, so it rebinds the name.
         out = kwargs.pop("out", (None,))[0]
@@ -42,7 +47,9 @@ class Traced(NDArrayOperatorsMixin):
             raise TraceError(f"np.{ufunc.__name__}.{method} and out= cannot be traced")
         return _dispatch(ufunc.__name__, *args, **kwargs)
 
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    def __array_function__(
+        self, function: Callable[..., object], types: object, args: Any, kwargs: Any
+    ) -> Any:
         return _dispatch(function.__name__, *args, **kwargs)
 
 
@@ -104,12 +111,12 @@ class Tensor(Traced):
     def with_mask(self, mask: "Tensor | None") -> "Tensor":
         return Tensor(self.builder, self.name, mask)
 
-    def astype(self, dtype: Any, copy: bool = True) -> "Tensor":
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> "Tensor":
         target = np.dtype(dtype)
         kind = kind_of(np.empty(0, target))
         y = self if kind == self.kind else _dispatch("as_kind", self, kind)
         if kind == "int" and target.itemsize < 4:  # narrow integers wrap around
-            low = int(np.iinfo(target).min)
+            low = int(np.iinfo(target.name).min)
             return (y - low) % 256**target.itemsize + low
         return y
 
@@ -124,7 +131,7 @@ class Tensor(Traced):
             raise AttributeError(f"a traced array has no attribute {name!r}")
         return lambda *args, **kwargs: _dispatch(name, self, *args, **kwargs)
 
-    def __getitem__(self, key: Any) -> "Tensor":
+    def __getitem__(self, key: object) -> "Tensor":
         return _dispatch("getitem", self, key)
 
     def __len__(self) -> int:
@@ -191,12 +198,14 @@ Operand: TypeAlias = Tensor | Array
 Outputs: TypeAlias = Operand | Sequence[Operand]
 
 
-def builder_of(values: Any) -> Builder:
+def builder_of(values: Iterable[object]) -> Builder:
+    """The builder of the first value that is traced."""
     traced: Any = next(value for value in values if isinstance(value, Traced))
     return (traced.tensor if isinstance(traced, Size) else traced).builder
 
 
-def kind_of_value(value: Any) -> Kind:
+def kind_of_value(value: object) -> Kind:
+    """The kind of a traced value, an array or a number."""
     if isinstance(value, Traced):
         return value.kind if isinstance(value, Tensor) else "int"
     array = np.asarray(value)
@@ -205,7 +214,9 @@ def kind_of_value(value: Any) -> Kind:
     return kind_of(array)
 
 
-def lift(builder: Builder, value: Any, kind: Kind | None = None, role: str | None = None) -> Tensor:
+def lift(
+    builder: Builder, value: object, kind: Kind | None = None, role: str | None = None
+) -> Tensor:
     """A tensor, a size or a constant as a tensor, of `kind` if that is given."""
     own = kind_of_value(value)
     if isinstance(value, Traced):
@@ -227,6 +238,7 @@ def apply_all(op: Op, *inputs: Operand | None, role: str | None = None) -> list[
 
 
 def apply(op: Op, *inputs: Operand | None, role: str | None = None) -> Tensor:
+    """The first output of `apply_all`."""
     return apply_all(op, *inputs, role=role)[0]
 
 

@@ -38,6 +38,7 @@ class Composite:
         return sum(op.param_count for op in self.parts)
 
     def get_weights(self) -> list[Array]:
+        """Copies of the weights of all its parts, in order."""
         return [array for op in self.parts for array in op.get_weights()]
 
     def set_weights(self, *arrays: ArrayLike) -> None:
@@ -115,6 +116,7 @@ def _reversed_twin(layer: Recurrent) -> Recurrent:
 
 
 def trace_layer(layer: Op | Composite, x: Tensor, recur: Recur, dtype: Precision) -> Tensor:
+    """The layer's output for `x`, with the mask that Keras would pass on."""
     if isinstance(layer, Composite):
         return layer.trace(x, recur, dtype)
     if isinstance(layer, Recurrence):

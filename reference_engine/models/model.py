@@ -18,7 +18,7 @@ from reference_engine.passes.prune import without_dropout
 from reference_engine.passes.state import Carried, ExplicitState, for_calls
 from reference_engine.runtime.backends import Backend, check_backend, compiled_kernels
 from reference_engine.runtime.batching import rows_per_batch
-from reference_engine.runtime.inputs import Feeds, cast_inputs
+from reference_engine.runtime.inputs import Feeds, Inputs, cast_inputs
 from reference_engine.runtime.streaming import StreamPlan
 from reference_engine.storage.file import read_graph, write_graph
 from reference_engine.training import Trainable
@@ -87,10 +87,10 @@ class Model(Trainable):
         usable = self._stateful and declared and self.graph.splits_by_rows
         return declared[0] if usable else None
 
-    def predict(self, x: Any, batch_size: int | None = None) -> Any:
+    def predict(self, x: Inputs, batch_size: int | None = None) -> Any:
         """The output, or a list of outputs, for an array or a list or dictionary of arrays.
 
-        Large batches run in bounded pieces; a model whose rows interact gets Keras' batches of 32.
+        Many rows run in batches of bounded size, or in Keras' batches of 32 if the rows interact.
         Only a stateful model keeps anything between calls: as in Keras, row `i` of each batch
         continues row `i` of the batch before.
         """
@@ -119,11 +119,11 @@ class Model(Trainable):
         """The state before the first chunk, for `batch_size` parallel streams."""
         return self._stream_plan.initial_state(batch_size, self.graph.states)
 
-    def stream(self, chunk: Any, state: Mapping[str, Array]) -> tuple[Any, Carried]:
+    def stream(self, chunk: Inputs, state: Mapping[str, Array]) -> tuple[Any, Carried]:
         """The outputs for the next steps, and the state after them. `state` is left unchanged."""
         return self._stream_plan.run(chunk, state)
 
-    def trace(self, x: Any, carried: Carried | None = None) -> dict[str, Array]:
+    def trace(self, x: Inputs, carried: Carried | None = None) -> dict[str, Array]:
         """Every value of the graph by name, from one pass.
 
         Stateful layers start as the model did, or continue `carried`, which is then updated.
@@ -142,7 +142,7 @@ class Model(Trainable):
         return text
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a fused file."""
+        """Write a fused file at `path`, whole or not at all. `load` opens it."""
         if promised := other_format(Path(path), ".safetensors"):
             raise FileError(
                 f"{path} is named as {promised}, and `save` writes a fused file; choose a name "
@@ -162,11 +162,11 @@ class Model(Trainable):
         if not rows or not self.graph.batch_first or len(inputs[0]) <= rows:
             return run(cast_inputs(self.graph, inputs))
         total, outputs = len(inputs[0]), list[Array]()
-        for piece in (slice(start, start + rows) for start in range(0, total, rows)):
-            results = run(cast_inputs(self.graph, [x[piece] for x in inputs]))
+        for batch in (slice(start, start + rows) for start in range(0, total, rows)):
+            results = run(cast_inputs(self.graph, [x[batch] for x in inputs]))
             outputs = outputs or [np.empty((total, *y.shape[1:]), y.dtype) for y in results]
             for whole, part in zip(outputs, results, strict=True):
-                whole[piece] = part
+                whole[batch] = part
         return outputs
 
     def _run_stateful(self, inputs: list[Array], rows: int) -> Sequence[Array]:

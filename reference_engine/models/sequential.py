@@ -18,11 +18,11 @@ from reference_engine.models.layers import (
 from reference_engine.models.model import Backend, Model
 from reference_engine.ops import Op, Recurrence
 from reference_engine.ops.recurrence import MaskedOutput
+from reference_engine.passes.specialise import Sizes
 from reference_engine.tracing import Builder, Tensor, apply
 from reference_engine.utils.forks import cached_property
 
 Link = Op | Composite
-Sizes = tuple[int | None, ...]
 
 
 class Usage(NamedTuple):
@@ -56,7 +56,7 @@ class Sequential(Model):
 
     @cached_property
     def graph(self) -> Graph:
-        """Stands in until the first layer arrives."""
+        """Raises until the first layer is added, which sets the real graph."""
         raise ConfigError("this Sequential has no layers yet; add one first")
 
     def add(self, layer: Link, name: str | None = None) -> "Sequential":
@@ -119,7 +119,7 @@ def _trace(
     dtype: Precision,
     calls: list[LayerCall],
 ) -> Graph:
-    """`calls` gets each layer that fits, also if a later one does not."""
+    """The graph for this input. Each layer that fits is added to `calls`, even if a later fails."""
     builder = Builder()
     x = Tensor(builder, builder.define(source.name, TensorType(source.shape, source.kind)))
 
@@ -157,7 +157,7 @@ def _config(layer: Link) -> dict[str, bool | int | float | str]:
 
 
 def _guesses(weighted: list[Op], kind: Kind) -> list[Shape]:
-    """Rows of features if the layers take them, or else sequences."""
+    """The input shapes to try if none is declared: rows of features, sequences, then images."""
     if kind == "int":
         return [(BATCH, STEPS)]
     width = _input_width(weighted[0]) if weighted else ANY
@@ -170,7 +170,7 @@ def _input_width(op: Op) -> Dim:
 
 
 def _readings(declared: Sizes, kind: Kind) -> list[Shape]:
-    """A sequence may have any length, unless a layer depends on the declared one."""
+    """The input shapes to try: a sequence of any length first, then the declared length."""
     exact: Shape = tuple(ANY if size is None else size for size in declared)
     if len(declared) != (1 if kind == "int" else 2):
         return [(BATCH, *exact)]

@@ -9,6 +9,8 @@ from reference_engine.utils.text import table
 
 
 class LayerView(NamedTuple):
+    """What a summary shows of one call of a layer."""
+
     call: LayerCall
     output_shapes: list[str]
     ops: dict[str, Op]  # those with weights; a shared op is listed at its first call
@@ -19,6 +21,7 @@ class LayerView(NamedTuple):
 
 
 def layer_views(graph: Graph) -> list[LayerView]:
+    """A view of each call of a layer, in order."""
     owned: dict[str, dict[str, Op]] = defaultdict(dict)
     for name, node in {node.name: node for node in reversed(graph.nodes)}.items():
         if node.op.param_count:
@@ -34,6 +37,7 @@ def layer_views(graph: Graph) -> list[LayerView]:
 
 
 def summarise(graph: Graph) -> str:
+    """A table of the layers, with their output shapes and numbers of parameters."""
     rows: list[tuple[object, ...]] = [("Layer", "Type", "Output shape", "Parameters")]
     rows += [(spec.name, "Input", spec.shape, 0) for spec in graph.inputs]
     for view in layer_views(graph):

@@ -5,7 +5,7 @@ of a step is one contiguous block, which NumPy runs several times faster than a 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from reference_engine.functions import cells
 from reference_engine.functions.derivatives import Differentiable
 from reference_engine.ops.recurrence import State
 from reference_engine.utils.arrays import Array
+
+if TYPE_CHECKING:
+    from reference_engine.ops.recurrent import Recurrent
 
 _BLOCK_ELEMENTS = 1 << 14  # of one gate, in the steps that are linearised together
 
@@ -29,7 +32,9 @@ class Tape:
     its pre-activations, and one product after the loop gives all the weights' gradients.
     """
 
-    def __init__(self, layer: Any, x: Array, mask: Array | None, initial: Sequence[Array]) -> None:
+    def __init__(
+        self, layer: "Recurrent", x: Array, mask: Array | None, initial: Sequence[Array]
+    ) -> None:
         (rows, self.steps, self.width), self.units = x.shape, layer.units
         self.order = slice(None, None, -1 if layer.reverse else 1)
         self.mask = None if mask is None else mask.T[self.order]
@@ -52,7 +57,7 @@ class Tape:
         self.prepare(layer)
         self._run()
 
-    def prepare(self, layer: Any) -> None:
+    def prepare(self, layer: "Recurrent") -> None:
         self.transposed = np.ascontiguousarray(self.matrix.T)
         self.recurrent = self.matrix[self.width + 1 :]
 
@@ -143,6 +148,8 @@ class Tape:
 
 
 class SimpleTape(Tape):
+    """The tape of a SimpleRNN."""
+
     def step(self, t: int) -> None:
         self.act.apply(np.dot(self.transposed, self.reads[t], self.products[t]), self.h[t + 1])
 
@@ -159,7 +166,7 @@ class LSTMTape(Tape):
     """Its blocks are output, input, forget, cell: the three gates lie together, and so do the
     three that make `c`."""
 
-    def prepare(self, layer: Any) -> None:
+    def prepare(self, layer: "Recurrent") -> None:
         self.matrix = np.roll(self.matrix, self.units, axis=1)
         super().prepare(layer)
         self.c = self.states[1]
@@ -206,7 +213,7 @@ class GRUTape(Tape):
 
     scaled: Array  # what the reset gate multiplies
 
-    def prepare(self, layer: Any) -> None:
+    def prepare(self, layer: "Recurrent") -> None:
         super().prepare(layer)
         self.both = 2 * self.units
         self.to_gates, self.to_candidate = (
@@ -249,7 +256,9 @@ class GRUTape(Tape):
 
 
 class ResetBeforeTape(GRUTape):
-    def prepare(self, layer: Any) -> None:
+    """The tape of a GRU that applies its reset gate to `h`, before the product."""
+
+    def prepare(self, layer: "Recurrent") -> None:
         super().prepare(layer)
         self.scaled = self.h
         self.reset_reads = np.zeros_like(self.reads[:-1])  # [x; 1; r * h]
@@ -272,7 +281,7 @@ class ResetBeforeTape(GRUTape):
 class ResetAfterTape(GRUTape):
     """Its deltas have a fourth block, for the recurrent product that the reset gate scales."""
 
-    def prepare(self, layer: Any) -> None:
+    def prepare(self, layer: "Recurrent") -> None:
         super().prepare(layer)
         self.input_part = self.to_candidate[:, : self.width + 1].copy()
         self.state_part = np.hstack([layer.weights["recurrent_bias"].T, self.from_candidate.T])

@@ -106,6 +106,8 @@ class Math(Op):
 @stored
 @dataclass(frozen=True, eq=False)
 class Activate(Op):
+    """An activation as an op of its own."""
+
     activation: Activation
 
     def infer(self, x: TensorType) -> list[TensorType]:
@@ -149,6 +151,8 @@ class PReLU(Op):
 @stored
 @dataclass(frozen=True, eq=False)
 class Where(Op):
+    """`np.where`."""
+
     def infer(self, condition: TensorType, a: TensorType, b: TensorType) -> list[TensorType]:
         return [TensorType(broadcast(condition.expect("bool"), a.shape, b.expect(a.kind)), a.kind)]
 

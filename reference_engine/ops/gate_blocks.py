@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reference_engine.functions.cells import Function
+from reference_engine.functions.cells import Unary
 from reference_engine.utils.arrays import Array, packed_copy
 
 FEW = 1 << 12  # elements, below which a NumPy call costs more than its arithmetic
@@ -20,14 +20,15 @@ def by_gate(matrix: Array, gates: int) -> Array:
     return matrix.reshape(len(matrix), gates, -1).swapaxes(0, 1)
 
 
-def multiplier(matrices: Array, row_by_row: bool) -> Function:
+def multiplier(matrices: Array, row_by_row: bool) -> Unary:
     """`h @ matrices`. BLAS would repack them for two or three rows, but not for one at a time."""
     if row_by_row and matrices.size > 4 * FEW:
         return lambda h: (h[:, None] @ matrices[..., None, :, :])[..., 0, :]
     return matrices.__rmatmul__
 
 
-def with_last_bias(product: Function, bias: Array, h: Array) -> Array:
+def with_last_bias(product: Unary, bias: Array, h: Array) -> Array:
+    """`product(h)`, with `bias` added to its last block."""
     blocks = product(h)
     last = blocks[-1]
     last += bias
@@ -36,6 +37,8 @@ def with_last_bias(product: Function, bias: Array, h: Array) -> Array:
 
 @dataclass(slots=True)
 class Columns:
+    """Gates of `units` columns each, side by side in the last axis of `value`."""
+
     value: Any
     units: int
 
@@ -57,7 +60,7 @@ class Columns:
 class Activated:
     """Activates only the blocks that are asked for."""
 
-    function: Function
+    function: Unary
     blocks: Any
 
     def __getitem__(self, block: int) -> Any:

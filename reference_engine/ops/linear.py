@@ -34,7 +34,7 @@ def affine(x: Array, kernel: Array, bias: Array) -> Array:
 @stored
 @dataclass(frozen=True, eq=False)
 class Dense(TrainableOp):
-    """`activation(x @ kernel + bias)` over the last axis."""
+    """`activation(x @ kernel + bias)`, from (..., `input_dim`) to (..., `units`)."""
 
     input_dim: int
     units: int
@@ -148,7 +148,7 @@ class Einsum(Op):
         return (y.reshape(y.shape[:start] + rows + columns).transpose(result),)
 
     def decompose(self, *inputs: Tensor) -> Outputs | None:
-        """Without any axis of size 1 that meets a longer one: other einsums do not stretch it."""
+        """The same product without broadcast axes of size 1, which other einsums do not take."""
         *terms, result = self.terms
         sizes = [
             dict(zip(term, x.dims, strict=True)) for term, x in zip(terms, inputs, strict=True)

@@ -35,6 +35,7 @@ class Length(Op):
 
 
 def length(x: Operand, axis: int) -> Any:
+    """The size of an axis, which may be free, as an integer value."""
     return apply(Length(axis), x)
 
 
@@ -125,9 +126,9 @@ class Memory:
         return before, after
 
     def resume(
-        self, x: Tensor, slide: Callable[[Tensor], Tensor], held: int, lead: int, stride: int = 1
+        self, x: Tensor, compute: Callable[[Tensor], Tensor], held: int, lead: int, stride: int = 1
     ) -> Tensor:
-        """Apply `slide` to `held` earlier steps and the chunk, from where the last call stopped.
+        """Apply `compute` to `held` earlier steps and the chunk, from where the last call stopped.
 
         Of the zeros that are held at first, the last `lead` count as padding. A negative `lead`
         skips that many real steps.
@@ -135,6 +136,6 @@ class Memory:
         steps, self.skips_steps = self.hold(x, held), True
         state = self.read("skip")
         shift = state.astype(int)
-        y = slide(self.skip(steps, shift + (held - lead)))
+        y = compute(self.skip(steps, shift + (held - lead)))
         self.write(state, shift + length(y, self.axis) * stride - length(x, self.axis))
         return y

@@ -101,7 +101,10 @@ class Recurrence(Op):
         return state[0] if sequence is None else sequence, state
 
     def masked(self, h: Any, mask: Any, has_start: bool) -> Any:
-        """The output, from the `h` that masked steps have kept. A zero start needs no hiding."""
+        """The output, from the `h` that masked steps have kept.
+
+        In the mode `previous` it differs from `h` only if the loop `has_start`, an initial state.
+        """
         hides = self.masked_output == "zero" or (self.masked_output == "previous" and has_start)
         return np.where(self.shown(mask, h.ndim), h, 0) if hides else h
 
@@ -122,7 +125,7 @@ class Recurrence(Op):
         return (y if mask is None else self.masked(y, mask, bool(initial) or self.stateful), *final)
 
     def stream(self, memory: Memory, x: Any, mask: Any = None, *initial: Tensor) -> Outputs | None:
-        """Keeps the state. The other modes of `masked_output` must be spelled out before."""
+        """Keeps the state. Under a mask, `showing_state` must have replaced the op before."""
         if self.reverse or memory.axis != 1:
             return None
         held = memory.read_cell(self.state_names, self.state_shapes(x.dims))

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from reference_engine.errors import ConfigError, ShapeError, WeightError
 from reference_engine.functions import cells
 from reference_engine.functions.activations import LINEAR, SIGMOID, TANH, Activation
-from reference_engine.functions.cells import Function
+from reference_engine.functions.cells import Unary
 from reference_engine.ir.graph import Graph
 from reference_engine.ir.op import Grads, Op, Pullback, stored
 from reference_engine.ir.shapes import Shape, free, same
@@ -33,7 +33,7 @@ from reference_engine.ops.trainable import TrainableOp, glorot_uniform, orthogon
 from reference_engine.ops.windows import Conv, Window, Windowed, convolve
 from reference_engine.utils.arrays import Array, per_channel
 
-Products = Callable[[int | slice], Function]
+Products = Callable[[int | slice], Unary]
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,8 +156,8 @@ class Recurrent(TrainableOp, Recurrence):
             a += by_gate(bias, gates)
         return a.reshape(gates, steps, batch, self.units).swapaxes(0, 1)
 
-    def cell(self, times: Products, gates: Function, act: Function) -> Step:
-        """The step, from the input's share of the pre-activations, which is indexed by gate.
+    def cell(self, times: Products, gates: Unary, act: Unary) -> Step:
+        """The step. It takes the input's share of the pre-activations, by gate, and the state.
 
         `times(blocks)` multiplies a state by those gates' recurrent weights. `gates` applies the
         gates' activation to several blocks.
@@ -173,7 +173,7 @@ class Recurrent(TrainableOp, Recurrence):
         bias = self.weights.get("recurrent_bias")
         gate, act = (activation.function for activation in self.activations)
 
-        def times(blocks: int | slice) -> Function:
+        def times(blocks: int | slice) -> Unary:
             product = multiplier(recurrent[blocks], row_by_row)
             return product if bias is None else partial(with_last_bias, product, bias)
 
@@ -218,7 +218,7 @@ class Recurrent(TrainableOp, Recurrence):
         """The traced step, for states with `rank` axes between the batch and the units."""
         products = self.derived("products", self.products)
 
-        def times(blocks: int | slice) -> Function:
+        def times(blocks: int | slice) -> Unary:
             role = "from_reset_state" if blocks == 2 else "from_state"
             product = partial(apply, products[role], role=role)
             return product if isinstance(blocks, int) else lambda h: Columns(product(h), self.units)
@@ -245,10 +245,16 @@ class Recurrent(TrainableOp, Recurrence):
 @stored
 @dataclass(frozen=True, eq=False)
 class SimpleRNN(Recurrent):
+    """`h = activation(x @ kernel + h @ recurrent_kernel + bias)` at each step.
+
+    From (batch, steps, `input_dim`) to the last `h`, (batch, `units`), or with `return_sequences`
+    to all of them. `Recurrence` describes masks, direction and state.
+    """
+
     gates = ("hidden",)
     tape_type = bptt.SimpleTape
 
-    def cell(self, times: Products, gates: Function, act: Function) -> Step:
+    def cell(self, times: Products, gates: Unary, act: Unary) -> Step:
         product = times(0)
         return lambda x, state: (act(x[0] + product(state[0])),)
 
@@ -256,6 +262,12 @@ class SimpleRNN(Recurrent):
 @stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class LSTM(Recurrent):
+    """A long short-term memory, with the gates input, forget, cell and output.
+
+    From (batch, steps, `input_dim`) to the last `h`, (batch, `units`), or with `return_sequences`
+    to all of them. `Recurrence` describes masks, direction and state.
+    """
+
     gate_activation: Activation = SIGMOID
 
     gates = ("input", "forget", "cell", "output")
@@ -268,7 +280,7 @@ class LSTM(Recurrent):
     def tape_type(self) -> type[bptt.Tape]:
         return bptt.LSTMTape
 
-    def cell(self, times: Products, gates: Function, act: Function) -> Step:
+    def cell(self, times: Products, gates: Unary, act: Unary) -> Step:
         product = times(slice(None))
 
         def step(x: Any, state: State) -> State:
@@ -283,8 +295,11 @@ class LSTM(Recurrent):
 @stored
 @dataclass(frozen=True, eq=False, kw_only=True)
 class GRU(Recurrent):
-    """With `reset_after`, the reset gate scales the candidate's recurrent product and its own
-    `recurrent_bias`. No weights of the same size give that function without it."""
+    """A gated recurrent unit, with the gates update, reset and candidate. Shapes are as for `LSTM`.
+
+    With `reset_after`, the reset gate scales the candidate's recurrent product and its own
+    `recurrent_bias`. That is another function, which no weights turn into the plain one.
+    """
 
     gate_activation: Activation = SIGMOID
     reset_after: bool = False
@@ -305,7 +320,7 @@ class GRU(Recurrent):
         two_products = {"from_state": slice(2), "from_reset_state": slice(2, 3)}
         return super().state_blocks if self.reset_after else two_products
 
-    def cell(self, times: Products, gates: Function, act: Function) -> Step:
+    def cell(self, times: Products, gates: Unary, act: Unary) -> Step:
         product = times(slice(None) if self.reset_after else slice(2))
         second_product = None if self.reset_after else times(2)
 

@@ -16,6 +16,8 @@ from reference_engine.utils.arrays import Array, has_short_rows
 @stored
 @dataclass(frozen=True, eq=False)
 class Reduce(Op):
+    """NumPy's reduction of that name, over `axes`."""
+
     function: Literal["sum", "mean", "max", "min", "prod", "any", "all", "argmax", "argmin"]
     axes: tuple[int, ...]
     keepdims: bool = False
@@ -76,6 +78,8 @@ class Reduce(Op):
 @stored
 @dataclass(frozen=True, eq=False)
 class Cumsum(Op):
+    """The running sum along `axis`."""
+
     axis: int
 
     def infer(self, x: TensorType) -> list[TensorType]:

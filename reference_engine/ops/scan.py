@@ -24,8 +24,9 @@ MAX_UNROLLED_STEPS = 512
 class Scan(Recurrence):
     """`step` takes one step of `x` and then the states, and gives the next states.
 
-    A cell whose output is no state gives it as a first state that it never reads, and a constant
-    is a state that it gives back. A free size of a state is that of `x` with the same name.
+    The output is the first state. So a cell whose output is not a state gives it as an extra first
+    state, which the step does not read. A constant is a state that the step returns unchanged.
+    A state's free size is the size of the same name in `x`.
     """
 
     step: Graph

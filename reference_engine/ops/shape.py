@@ -94,6 +94,8 @@ def resolve_shape(shape: Shape, target: list[Dim]) -> Shape:
 @stored
 @dataclass(frozen=True, eq=False)
 class Transpose(Op):
+    """`np.transpose`."""
+
     axes: tuple[int, ...]
 
     def infer(self, x: TensorType) -> list[TensorType]:
@@ -109,6 +111,8 @@ class Transpose(Op):
 
 @dataclass(frozen=True, eq=False)
 class AlongAxis(Op):
+    """An op that changes the size of one axis, as `resized` says."""
+
     axis: int
 
     def resized(self, size: Dim) -> Dim:
@@ -125,6 +129,8 @@ class AlongAxis(Op):
 @stored
 @dataclass(frozen=True, eq=False)
 class Concat(Op):
+    """`np.concatenate`, of any number of inputs."""
+
     axis: int
 
     def infer(self, first: TensorType, *others: TensorType) -> list[TensorType]:
@@ -327,4 +333,5 @@ class Positions(AlongAxis):
 
 
 def positions(x: Operand, axis: int) -> Any:
+    """`np.arange` of the size of an axis, which may be free."""
     return apply(Positions(axis), x)

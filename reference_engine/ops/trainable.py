@@ -100,10 +100,12 @@ class TrainableOp(Op):
 
 
 def glorot_uniform(rng: "np.random.Generator", fan_in: int, fan_out: int) -> Array:
+    """A random (fan_in, fan_out) kernel, as Keras draws it by default."""
     limit = np.sqrt(6 / (fan_in + fan_out))
     return rng.uniform(-limit, limit, (fan_in, fan_out))
 
 
 def orthogonal(rng: "np.random.Generator", size: int) -> Array:
+    """A random orthogonal (size, size) matrix."""
     q, r = np.linalg.qr(rng.standard_normal((size, size)))
     return q * np.sign(np.diag(r))  # QR's sign convention would bias the draw

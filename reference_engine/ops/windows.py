@@ -23,6 +23,8 @@ _PATCH_ELEMENTS = 1 << 18  # copied at once for a matrix product; small enough t
 
 
 class Window(NamedTuple):
+    """A sliding window, with one entry of each setting for each axis of space."""
+
     size: tuple[int, ...]
     strides: tuple[int, ...]
     dilation: tuple[int, ...]
@@ -99,7 +101,7 @@ class Window(NamedTuple):
     def along(self, axis: int) -> "Window":
         """The window's extent in one axis alone."""
 
-        def only(values: tuple[Any, ...], neutral: Any) -> tuple[Any, ...]:
+        def only(values: tuple[Any, ...], neutral: object) -> tuple[Any, ...]:
             return tuple(value if i == axis else neutral for i, value in enumerate(values))
 
         padding = self.padding if self.padding == "same" else only(self.padding, (0, 0))
@@ -112,6 +114,7 @@ def pad_space(x: Operand, pads: Pads, value: float = 0) -> Operand:
 
 
 def unpadded(pads: Pads) -> Pads:
+    """No padding, for as many axes as `pads` has."""
     return ((0, 0),) * len(pads)
 
 
@@ -186,7 +189,7 @@ class Sliding(Windowed):
             self.strides[axis],
         )
 
-        def slide(steps: Tensor) -> Tensor:
+        def compute(steps: Tensor) -> Tensor:
             if not memory.must_lengthen:
                 return replace_node(op, steps)[0]
             added = math.ceil(span / stride)
@@ -194,8 +197,8 @@ class Sliding(Windowed):
             return memory.steps(y, None, -added)
 
         if stride == 1 and lead == span - 1:  # a causal convolution: one step out for each step in
-            return slide(memory.hold(x, lead))
-        return memory.resume(x, slide, max(span - 1, lead), lead, stride)
+            return compute(memory.hold(x, lead))
+        return memory.resume(x, compute, max(span - 1, lead), lead, stride)
 
 
 @stored

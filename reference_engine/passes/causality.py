@@ -19,7 +19,7 @@ def time_axes(graph: Graph) -> dict[str, int]:
     summaries: set[str | None] = set()  # such as a mean over time, or an LSTM's last state
     for node in graph.nodes:
         given = lengths(node.inputs)
-        # Steps that meet a summary would see the whole sequence through it. Sequences of different
+        # A step that is combined with a summary depends on later steps. Sequences of different
         # lengths, such as `x[:, 1:]` and `x[:, :-1]`, do not arrive in the same chunk.
         aligned = len(given) == 1 or isinstance(node.op, Reshape)
         if given and (not aligned or summaries.intersection(node.inputs)):
@@ -64,6 +64,7 @@ def _joins_up(value: TensorType) -> bool:
 
 
 def reads_ahead(node: Node) -> StreamError:
+    """The error for a node that cannot stream."""
     return StreamError(
         f"cannot stream: layer {node.layer!r} ({node.op.kind}) depends on later steps; "
         "call predict on the whole sequence"

@@ -25,7 +25,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def readings(cls, text: str) -> list["Selection"]:
-        """A layer's own name may end in the same way, and then it wins."""
+        """The ways to read `text`: as a whole name, which wins, or with a call and an output."""
         found = re.fullmatch(r"(.*?)(?:@(\d{1,9}))?(?::(\d{1,9}))?", text, re.DOTALL)
         assert found
         call, output = (None if digits is None else int(digits) for digits in found.groups()[1:])
@@ -130,7 +130,7 @@ def _outputs_of(
 
 
 def _require_own_value(graph: Graph, start: _End) -> None:
-    """A layer that computes nothing gives the very value that other layers may read too."""
+    """Refuse to cut at a layer that returns its input, if other layers read that value too."""
     if start.place < 0 or start.value not in graph.layers[start.place].inputs:
         return
     readers = [c for c in graph.layers if start.value in c.inputs and start.value not in c.outputs]
@@ -200,7 +200,7 @@ def _with_plain_sizes(graph: Graph) -> Graph:
 def _calls_between(
     graph: Graph, starts: list[_End], ends: list[_End], kept: Sequence[Node], names: dict[str, str]
 ) -> tuple[LayerCall, ...]:
-    """The calls that the part makes. A layer that computes nothing goes by its place."""
+    """The calls that the part makes. One that returns its input counts if it follows the cut."""
     made = {name for node in kept for name in node.outputs}
     read = {name for node in kept for name in node.inputs}
     first = {start.value: start.place for start in starts}

@@ -12,7 +12,7 @@ from reference_engine.passes.rewriting import Rewriter, Rule
 
 
 def decomposed(graph: Graph, keeps: Callable[[Node], bool]) -> Graph:
-    """Each other node gives way to its op's decomposition, if it has one, and so on."""
+    """The graph in which each node that `keeps` rejects is decomposed, as far as that goes."""
 
     def rule(node: Node, *inputs: Tensor) -> Outputs | None:
         return None if keeps(node) else node.op.decompose(*inputs)

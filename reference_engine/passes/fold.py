@@ -14,7 +14,10 @@ from reference_engine.utils.arrays import Array
 
 
 def folded(graph: Graph) -> Graph:
-    """Weights that may be trained stay as they are, and so does a result too large to store."""
+    """The graph with constants in place of the nodes that do not depend on the data.
+
+    Weights that may be trained stay as they are, and so does a result too large to store.
+    """
     known: dict[str | None, Array] = {}
 
     def rule(node: Node, *inputs: Tensor) -> Outputs | None:

@@ -9,12 +9,13 @@ from reference_engine.ops import Dropout
 
 
 def pruned(graph: Graph) -> Graph:
-    """Without the nodes that no output needs, such as the masks that are kept for training."""
+    """The graph without the nodes that no output needs, such as masks kept for training."""
     nodes = needed_nodes(graph.nodes, graph.outputs)
     return graph if len(nodes) == len(graph.nodes) else rewired(graph, nodes)
 
 
 def without_dropout(graph: Graph) -> Graph:
+    """The graph without its Dropout nodes, which change nothing in inference."""
     aliases: dict[str, str] = {}
     nodes = []
     for node in graph.nodes:
@@ -57,6 +58,7 @@ def rewired(
 def surviving_calls(
     calls: Iterable[LayerCall], values: Set[str], aliases: Mapping[str, str] = {}
 ) -> tuple[LayerCall, ...]:
+    """The calls, renamed by `aliases`, and without whatever is not among `values`."""
     find = partial(_surviving, values, aliases)
     return tuple(
         call._replace(

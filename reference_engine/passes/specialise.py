@@ -24,7 +24,7 @@ def specialised(graph: Graph, shapes: Sequence[Sequence[Dim | None]]) -> Graph:
 
 
 def with_sample_shapes(graph: Graph, shapes: Sequence[Sizes]) -> Graph:
-    """The same for shapes as users give them: without the batch axis, and perhaps wrong."""
+    """`specialised` for shapes that a user gives, without the batch axis. They are checked."""
     if len(shapes) != len(graph.inputs):
         names = [spec.name for spec in graph.inputs]
         raise ShapeError(f"it needs one input shape for each of {names}, but got {len(shapes)}")

@@ -88,6 +88,7 @@ class ExplicitState:
 
 
 def grows(dim: Dim) -> bool:
+    """Whether this size of a state grows with the stream, as attention's keys do."""
     return str(dim).startswith(PAST)
 
 
@@ -96,7 +97,7 @@ def _first_size(dim: Dim) -> int:
 
 
 def for_calls(graph: Graph) -> ExplicitState:
-    """With the state of its stateful layers, which Keras carries from call to call."""
+    """The graph with explicit state for its stateful layers, which Keras carries between calls."""
     # The calls of a shared layer share one state. A given initial state overrides it.
     carrying = {
         node.name
@@ -126,7 +127,7 @@ def for_calls(graph: Graph) -> ExplicitState:
 
 
 def for_chunks(graph: Graph, lengthens_chunks: bool = False) -> ExplicitState:
-    """With all that it must remember for chunks of steps to give the result of a single pass."""
+    """The graph with explicit state for streaming: chunks of steps give what one pass gives."""
 
     def plain_masks(node: Node, *inputs: Tensor) -> Outputs | None:
         return masked_steps_show_state(node, *inputs) if has_mask(node) else None

@@ -21,6 +21,7 @@ _SAVED_A_STEP, _SAVED_A_RESULT, _SAVED_A_TERM = 8e-6, 2e-9, 1e-11
 
 
 def check_backend(backend: Backend) -> None:
+    """Raise ConfigError for a backend that is unknown or not installed."""
     if backend not in get_args(Backend):
         raise ConfigError(f"backend must be one of {get_args(Backend)}, not {backend!r}")
     if backend == "fast" and not find_spec("numba"):

@@ -1,4 +1,4 @@
-"""How many rows of a batch `predict` runs at a time."""
+"""How many rows `predict` runs at a time."""
 
 import math
 from typing import Any
@@ -9,7 +9,7 @@ from reference_engine.ops import GRU, LSTM, Dense, SimpleRNN
 from reference_engine.runtime.inputs import fitting_types
 
 _KERAS_BATCH = 32
-# Elements in the largest value of a piece: few enough for the cache, and the most in any case.
+# Elements in the largest value of a batch: few enough for the cache, and the most in any case.
 _CACHED_ELEMENTS, _MOST_ELEMENTS = 1 << 19, 1 << 25
 _EFFICIENT_ROWS = 256  # of a matrix product
 
@@ -24,15 +24,15 @@ def rows_per_batch(graph: Graph, shapes: list[Shape]) -> int:
     sizes = {name: math.prod(value.shape) / total for name, value in types.items()}
     largest = max(sizes.values())
     rows = max(1, _CACHED_ELEMENTS // largest)
-    if _cost_of_a_piece(graph, types) > sum(sizes.values()):
+    if _cost_of_a_batch(graph, types) > sum(sizes.values()):
         rows = max(rows, min(_EFFICIENT_ROWS, _MOST_ELEMENTS // largest))
     return math.ceil(total / math.ceil(total / rows)) if rows < total else 0
 
 
-def _cost_of_a_piece(graph: Graph, types: Any) -> float:
-    """What each further piece costs, in passes over an element.
+def _cost_of_a_batch(graph: Graph, types: Any) -> float:
+    """What each further batch costs, in passes over an element.
 
-    A piece reads a dense layer's weights once more, and a recurrent layer's on every step, along
+    A batch reads a dense layer's weights once more, and a recurrent layer's on every step, along
     with that step's fixed cost.
     """
     cost = 0.0

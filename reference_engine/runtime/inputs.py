@@ -1,10 +1,11 @@
 """Checks on the data that callers pass in. Nothing is ever reshaped to fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import ArrayLike
 
 from reference_engine.errors import InputError, ShapeError
 from reference_engine.ir.graph import Graph, Input
@@ -13,6 +14,8 @@ from reference_engine.utils.arrays import Array
 from reference_engine.utils.cache import remember
 
 T = TypeVar("T")
+# What callers pass for a model's inputs: one array, or several in a list or by name.
+Inputs = ArrayLike | Sequence[ArrayLike] | Mapping[str, ArrayLike]
 
 
 class Feeds(Generic[T]):

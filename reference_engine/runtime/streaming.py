@@ -18,7 +18,9 @@ from reference_engine.runtime.backends import Backend, compiled_kernels
 from reference_engine.runtime.inputs import Feeds, cast_inputs, fitting_types
 from reference_engine.utils.arrays import Array
 
-Part = tuple[str, tuple[int, ...], np.dtype[Any]]  # an entry of the state: name, shape and dtype
+StateEntry = tuple[
+    str, tuple[int, ...], np.dtype[Any]
+]  # an entry of the state: name, shape and dtype
 
 _FOREIGN_STATE = "the state is not this model's: start from model.initial_state()"
 
@@ -81,7 +83,7 @@ class StreamPlan:
             after[name] = results[index]
         return results[0] if self._count == 1 else list(results[: self._count]), after
 
-    def _expected_state(self, shapes: list[Shape]) -> tuple[int, list[Part]]:
+    def _expected_state(self, shapes: list[Shape]) -> tuple[int, list[StateEntry]]:
         """Check a chunk's sizes, and describe the state that goes with it."""
         sizes: dict[Dim, set[Dim]] = {BATCH: set(), STEPS: set()}
         for general, shape in zip(self._shapes, shapes, strict=True):
@@ -94,7 +96,7 @@ class StreamPlan:
         rows = fixed(next(iter(sizes[BATCH]), 1), "the batch")
         return rows, [(name, x.shape, x.dtype) for name, x in self._zeros(max(rows, 1)).items()]
 
-    def _checked_state(self, state: object, rows: int, expected: list[Part]) -> list[Array]:
+    def _checked_state(self, state: object, rows: int, expected: list[StateEntry]) -> list[Array]:
         """The arrays of a state that has grown with the stream, or that was stored and restored."""
         if not isinstance(state, Mapping) or state.keys() != {"rows", *dict(self._places)}:
             raise StreamError(_FOREIGN_STATE)

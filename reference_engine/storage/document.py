@@ -16,7 +16,7 @@ from reference_engine.storage.typed_json import typed
 from reference_engine.utils.arrays import Array
 
 Document = dict[str, Any]
-Tensors = dict[str, dict[str, Array]]  # by op, and then by role
+ArraysByOp = dict[str, dict[str, Array]]  # by op, and then by role
 
 # What readers of a graph's metadata rely on. Other keys pass unchecked.
 _METADATA_TYPES: dict[str, Any] = {
@@ -30,7 +30,7 @@ _METADATA_TYPES: dict[str, Any] = {
 }
 
 
-def encode(graph: Graph, tensors: Tensors, prefix: str = "") -> Document:
+def encode(graph: Graph, tensors: ArraysByOp, prefix: str = "") -> Document:
     """The graph's document. Its arrays go into `tensors`, under names that start with `prefix`."""
     ops = {}
     for name, op in graph.ops.items():
@@ -63,7 +63,7 @@ def encode(graph: Graph, tensors: Tensors, prefix: str = "") -> Document:
     }
 
 
-def decode(document: Document, tensors: Tensors, prefix: str = "") -> Graph:
+def decode(document: Document, tensors: ArraysByOp, prefix: str = "") -> Graph:
     """The graph. The arrays that it takes leave `tensors`."""
     dtype, ops, states = typed(document["dtype"], Precision), {}, {}
     for name, entry in typed(document["ops"], dict).items():
@@ -88,7 +88,7 @@ def decode(document: Document, tensors: Tensors, prefix: str = "") -> Graph:
 
 
 def _op(
-    name: str, entry: object, arrays: dict[str, Array], tensors: Tensors, dtype: Precision
+    name: str, entry: object, arrays: dict[str, Array], tensors: ArraysByOp, dtype: Precision
 ) -> Op:
     given = dict(typed(entry, dict))
     if (kind := OPS.get(kind_name := given.pop("op"))) is None:
@@ -164,6 +164,7 @@ _RECORD_TYPES = {kind: get_type_hints(kind) for kind in (Node, LayerCall)}
 
 
 def as_json(value: Activation | np.generic) -> object:
+    """The `default` of `json.dumps`, for a document's settings."""
     if isinstance(value, Activation):
         return {"name": value.name, "parameter": value.parameter}
     return value.item()  # a NumPy scalar

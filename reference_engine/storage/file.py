@@ -9,7 +9,7 @@ from safetensors.numpy import save_file
 
 from reference_engine.errors import EngineError, FileError
 from reference_engine.ir.graph import Graph
-from reference_engine.storage.document import Tensors, as_json, decode, encode
+from reference_engine.storage.document import ArraysByOp, as_json, decode, encode
 from reference_engine.storage.migrations import MIGRATIONS
 from reference_engine.utils.atomic import replacing
 
@@ -20,7 +20,8 @@ _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticErro
 
 
 def write_graph(graph: Graph, path: Path) -> None:
-    arrays: Tensors = {}
+    """Write a fused file, whole or not at all."""
+    arrays: ArraysByOp = {}
     document = encode(graph, arrays) | {"format_version": FORMAT_VERSION}
     text = json.dumps(document, sort_keys=True, separators=(",", ":"), default=as_json)
     tensors = {
@@ -36,6 +37,7 @@ def write_graph(graph: Graph, path: Path) -> None:
 
 
 def read_graph(path: Path) -> Graph:
+    """The graph in a fused file of any version so far, or FileError."""
     _check_start(path)
     try:
         with safe_open(path, "numpy") as file:
@@ -48,7 +50,7 @@ def read_graph(path: Path) -> Graph:
                     f"it has format version {version!r}, and this release reads up to "
                     f"{FORMAT_VERSION}; upgrade kerasbridge"
                 )
-            tensors: Tensors = {}
+            tensors: ArraysByOp = {}
             for key in file.keys():  # noqa: SIM118
                 name, _, role = key.rpartition("/")
                 array = tensors.setdefault(name, {})[role] = file.get_tensor(key)

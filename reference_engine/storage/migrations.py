@@ -70,8 +70,11 @@ def _record_merge_modes(document: Document) -> None:
 
 
 def _insert_dropout(document: Document) -> None:
-    """A dropout layer shared the name of its input. So its place is known only where a single
-    layer reads that value, and elsewhere its rate just stays in its config."""
+    """Add the Dropout nodes, which version 1 lacked.
+
+    There, a dropout layer's output had the name of its input. If several layers read that value, it
+    is unknown which of them come after the dropout, and then the rate only stays in the config.
+    """
     calls = document["layers"]
     readers = Counter[str](document["outputs"])
     passing = defaultdict(list)  # by value, the calls that return it as it is

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from reference_engine.functions.activations import TANH, softplus
 from reference_engine.ir.builder import Builder
@@ -22,7 +23,7 @@ from reference_engine.ir.tensor import (
 )
 from reference_engine.ops import elementwise
 from reference_engine.ops.reduce import Cumsum, Reduce
-from reference_engine.tracing.axes import normalize_axis_index, normalize_axis_tuple
+from reference_engine.tracing.axes import Axes, normalize_axis_index, normalize_axis_tuple
 from reference_engine.utils.arrays import Array
 
 
@@ -30,6 +31,7 @@ from reference_engine.utils.arrays import Array
 def constant(
     builder: Builder, array: Array, kind: Kind, role: str | None = None, trainable: bool = False
 ) -> Tensor:
+    """The array as a value of the graph."""
     # A Python number keeps all its digits, in case the model runs in float64.
     precision: Precision = "float32" if array.dtype == np.float32 else "float64"
     op = elementwise.Constant(
@@ -43,13 +45,14 @@ def _as_kind(x: Tensor, kind: Kind) -> Tensor:
     return apply(elementwise.Cast(kind), x)
 
 
-def promoted(*values: Any, at_least: Kind = "bool") -> list[Tensor]:
+def promoted(*values: object, at_least: Kind = "bool") -> list[Tensor]:
     """The values as tensors of their widest kind."""
     kind = max([at_least, *map(kind_of_value, values)], key=KINDS.index)
     return [lift(builder_of(values), value, kind) for value in values]
 
 
-def compute(name: str, *values: Any) -> Tensor:
+def compute(name: str, *values: object) -> Tensor:
+    """The elementwise NumPy function of that name, on values that are promoted as needed."""
     if name in elementwise.ON_BOOLS:
         operands = [lift(builder_of(values), value, "bool") for value in values]
     elif name in _ON_TWO_BOOLS and {kind_of_value(value) for value in values} == {"bool"}:
@@ -67,7 +70,7 @@ _ON_TWO_BOOLS = {
 }
 
 
-def _bitwise(name: str, *values: Any) -> Tensor:
+def _bitwise(name: str, *values: object) -> Tensor:
     if {kind_of_value(value) for value in values} != {"bool"}:
         raise TraceError("&, |, ^ and ~ can be traced on booleans only")
     return compute(name, *values)
@@ -115,7 +118,9 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, min: Any = None, max: An
 
 
 @traces("nan_to_num")
-def _nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def _nan_to_num(
+    x: Any, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None
+) -> Any:
     largest = float(np.finfo(np.float32).max)
     x = np.where(x == np.inf, largest if posinf is None else posinf, x)
     x = np.where(x == -np.inf, -largest if neginf is None else neginf, x)
@@ -123,7 +128,7 @@ def _nan_to_num(x: Any, nan: float = 0.0, posinf: Any = None, neginf: Any = None
 
 
 @traces("where")
-def where(condition: Any, a: Any, b: Any) -> Tensor:
+def where(condition: object, a: object, b: object) -> Tensor:
     builder = builder_of((condition, a, b))
     kind = max(map(kind_of_value, (a, b)), key=KINDS.index)
     operands = lift(builder, condition, "bool"), lift(builder, a, kind), lift(builder, b, kind)
@@ -131,7 +136,7 @@ def where(condition: Any, a: Any, b: Any) -> Tensor:
 
 
 @traces("full_like")
-def _full_like(x: Tensor, fill_value: Any, dtype: Any = None) -> Any:
+def _full_like(x: Tensor, fill_value: ArrayLike, dtype: DTypeLike | None = None) -> Any:
     return np.where(True, np.asarray(fill_value, dtype or x.dtype), x.astype(dtype or x.dtype))
 
 
@@ -140,7 +145,12 @@ FUNCTIONS["ones_like"] = lambda x, dtype=None: _full_like(x, 1, dtype)
 
 
 def _reduce(
-    name: Any, x: Tensor, axis: Any = None, *, dtype: Any = None, keepdims: bool = False
+    name: Any,
+    x: Tensor,
+    axis: Axes | None = None,
+    *,
+    dtype: DTypeLike | None = None,
+    keepdims: bool = False,
 ) -> Tensor:
     x = x if dtype is None else x.astype(dtype)
     if axis is None and name.startswith("arg"):
@@ -171,7 +181,7 @@ def _average(x: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = 
 
 
 @traces("var")
-def _var(x: Any, axis: Any = None, *, keepdims: bool = False, ddof: int = 0) -> Any:
+def _var(x: Any, axis: Axes | None = None, *, keepdims: bool = False, ddof: int = 0) -> Any:
     squares = np.square(x - x.mean(axis, keepdims=True))
     if not ddof:
         return squares.mean(axis, keepdims=keepdims)
@@ -185,7 +195,7 @@ def _std(*args: Any, **kwargs: Any) -> Any:
 
 
 @traces("count_nonzero")
-def _count_nonzero(x: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
+def _count_nonzero(x: Any, axis: Axes | None = None, *, keepdims: bool = False) -> Any:
     return (x != 0).sum(axis, keepdims=keepdims)
 
 

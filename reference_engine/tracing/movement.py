@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from reference_engine.errors import ShapeError
 from reference_engine.ir.builder import Builder
@@ -29,7 +30,7 @@ from reference_engine.ops.shape import (
     resolve_shape,
 )
 from reference_engine.tracing.arithmetic import promoted, where
-from reference_engine.tracing.axes import normalize_axis_index, normalize_axis_tuple
+from reference_engine.tracing.axes import Axes, normalize_axis_index, normalize_axis_tuple
 from reference_engine.tracing.tables import counting, require_table
 
 MAX_PARTS = 100_000  # that one call may cut an array into or join it from
@@ -77,7 +78,7 @@ def _ravel(x: Tensor) -> Tensor:
 
 
 @traces("expand_dims")
-def expand_dims(x: Tensor, axis: Any) -> Tensor:
+def expand_dims(x: Tensor, axis: Axes) -> Tensor:
     shape = list(x.shape)
     for place in sorted(normalize_axis_tuple(axis, x.ndim + len(_sequence(axis)))):
         shape.insert(place, 1)
@@ -85,7 +86,7 @@ def expand_dims(x: Tensor, axis: Any) -> Tensor:
 
 
 @traces("squeeze")
-def squeeze(x: Tensor, axis: Any = None) -> Tensor:
+def squeeze(x: Tensor, axis: Axes | None = None) -> Tensor:
     if axis is None:
         # The batch axis stays, even for a single row; any other free axis might be 1.
         axis = [a for a, d in enumerate(x.dims) if (d if a == 0 else fixed(d, "an axis")) == 1]
@@ -94,7 +95,7 @@ def squeeze(x: Tensor, axis: Any = None) -> Tensor:
 
 
 @traces("transpose", "permute_dims")
-def transpose(x: Tensor, axes: Any = None) -> Tensor:
+def transpose(x: Tensor, axes: Axes | None = None) -> Tensor:
     order = normalize_axis_tuple(range(x.ndim)[::-1] if axes is None else axes, x.ndim)
     return x if order == tuple(range(x.ndim)) else apply(Transpose(order), x)
 
@@ -107,7 +108,7 @@ def _swapaxes(x: Tensor, axis1: int, axis2: int) -> Tensor:
 
 
 @traces("moveaxis")
-def _moveaxis(x: Tensor, source: Any, destination: Any) -> Tensor:
+def _moveaxis(x: Tensor, source: Axes, destination: Axes) -> Tensor:
     marked = np.empty([0, *range(2, x.ndim + 1)], bool)  # each axis shows its number as its size
     return transpose(x, [max(n - 1, 0) for n in np.moveaxis(marked, source, destination).shape])
 
@@ -134,7 +135,7 @@ def _append(x: Any, values: Any, axis: int) -> Tensor:
     return concatenate([x, values], axis)
 
 
-def lags(builder: Builder, rows: Any, columns: Any) -> Any:
+def lags(builder: Builder, rows: int | Size, columns: int | Size) -> Any:
     """(rows, columns): how far each column lies before each row."""
     down, across = (
         n.positions() if isinstance(n, Size) else lift(builder, counting(n))
@@ -154,6 +155,7 @@ def _triu(x: Tensor, k: int = 0) -> Tensor:
 
 
 def cut(x: Tensor, axis: int, start: Any = None, stop: Any = None, step: Any = None) -> Tensor:
+    """`start:stop:step` along one axis."""
     start, stop, step = (None if n is None else int(n) for n in (start, stop, step))
     axis, step = normalize_axis_index(axis, x.ndim), 1 if step is None else step
     return (
@@ -179,14 +181,14 @@ def unstack(x: Any, axis: int = 0) -> list[Any]:
 
 
 @traces("flip")
-def _flip(x: Tensor, axis: Any = None) -> Tensor:
+def _flip(x: Tensor, axis: Axes | None = None) -> Tensor:
     for place in range(x.ndim) if axis is None else _sequence(axis):
         x = cut(x, place, step=-1)
     return x
 
 
 @traces("roll")
-def _roll(x: Tensor, shift: Any, axis: Any) -> Tensor:
+def _roll(x: Tensor, shift: Axes, axis: Axes) -> Tensor:
     for count, place in np.broadcast(shift, axis):
         count = int(count) % int(x.shape[place])
         x = concatenate([cut(x, place, -count), cut(x, place, None, -count)], place) if count else x
@@ -245,7 +247,9 @@ def _broadcast_to(x: Tensor, shape: Any) -> Tensor:
 
 
 @traces("pad")
-def _pad(x: Tensor, pad_width: Any, mode: Any = "constant", constant_values: Any = 0) -> Tensor:
+def _pad(
+    x: Tensor, pad_width: ArrayLike, mode: Any = "constant", constant_values: float = 0
+) -> Tensor:
     if mode not in ("constant", "reflect", "symmetric", "edge", "wrap"):
         raise TraceError(f"padding in the mode {mode!r} cannot be traced")
     widths = tuple((int(a), int(b)) for a, b in np.broadcast_to(pad_width, (x.ndim, 2)))

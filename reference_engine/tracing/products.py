@@ -16,7 +16,7 @@ def _rank(x: Any) -> int:
 
 
 @traces("einsum")
-def einsum(equation: str, *operands: Any, optimize: Any = None) -> Any:
+def einsum(equation: str, *operands: Any, optimize: object = None) -> Any:
     terms, result = spell_out(equation, [_rank(x) for x in operands])
     if any(len(set(term)) < len(term) for term in terms):
         raise TraceError(f"the einsum {equation!r} takes a diagonal, which cannot be traced")
@@ -64,7 +64,7 @@ def matmul(a: Any, b: Any) -> Any:
         dtype: Any = "float32" if kernel.dtype == np.float32 else "float64"
         dense = Dense(len(kernel), kernel.shape[1], use_bias=False, weights=weights, dtype=dtype)
         return apply(dense, a.astype(float))
-    rows, columns = "i" * (_rank(a) > 1), "k" * (_rank(b) > 1)
+    rows, columns = "i" if _rank(a) > 1 else "", "k" if _rank(b) > 1 else ""
     return einsum(f"...{rows}j,...j{columns}->...{rows}{columns}", a, b)
 
 

@@ -10,6 +10,7 @@ MAX_TABLE_ELEMENTS = 2**24
 
 
 def require_table(*sizes: int) -> None:
+    """Raise TooLargeError if an array of these sizes is past the limit."""
     if min(sizes, default=0) < 0 or math.prod(sizes) > MAX_TABLE_ELEMENTS:
         raise TooLargeError(
             f"it needs a table of {' x '.join(map(str, sizes)):.80} numbers, "
@@ -18,5 +19,6 @@ def require_table(*sizes: int) -> None:
 
 
 def counting(count: int) -> np.ndarray:
+    """`np.arange(count)`, within the limit."""
     require_table(count)
     return np.arange(count)

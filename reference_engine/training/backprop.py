@@ -11,6 +11,7 @@ from reference_engine.functions.derivatives import unbroadcast
 from reference_engine.ir.graph import Graph, Node, needed_nodes, operands
 from reference_engine.ir.op import Grads, Kernel, Pullback
 from reference_engine.ops import GRU, LSTM, Dense, Embedding, Op, Recurrent, SimpleRNN, TrainableOp
+from reference_engine.ops.bptt import Tape
 from reference_engine.passes.decompose import decomposed
 from reference_engine.passes.state import Carried, for_calls
 from reference_engine.runtime.backends import Backend, compiled_kernels, compiled_tapes
@@ -20,6 +21,7 @@ TRAINABLE = (SimpleRNN, LSTM, GRU, Dense, Embedding)
 
 
 def is_trainable(op: Op) -> bool:
+    """Whether `fit` can change the op's weights."""
     return type(op) in TRAINABLE
 
 
@@ -159,7 +161,9 @@ def _differentiable(graph: Graph, trained: Collection[str], targets: Sequence[st
     return graph
 
 
-def _record(op: Op, tapes: Any, *inputs: Array) -> tuple[tuple[Array, ...], Pullback]:
+def _record(
+    op: Op, tapes: Callable[..., Tape] | None, *inputs: Array
+) -> tuple[tuple[Array, ...], Pullback]:
     if isinstance(op, Recurrent):
         return op.record(*inputs, tapes=tapes)
     if isinstance(op, TrainableOp):

@@ -57,6 +57,7 @@ def batches(data: Data, size: int, rng: "np.random.Generator | None") -> Iterato
 
 
 def batch_rows(objective: Objective, data: Data, size: int | None) -> int:
+    """The rows of each batch: `size` once it is checked, or all of them for None."""
     if size is not None and (not isinstance(size, int | np.integer) or size < 1):
         raise InputError(f"batch_size must be a whole number from 1 up, not {size!r}")
     size = min(size or data.rows, data.rows)
@@ -106,7 +107,7 @@ def fit(
     def check(finite: bool, what: str) -> None:
         if not finite:
             vector[:] = good
-            optimizer.bind(object(), vector)  # its moments led here
+            optimizer.bind(object(), vector)  # forget the moments that led to this
             raise DivergenceError(
                 f"{what} not finite in epoch {len(history) + 1}; the model keeps its last good "
                 "weights. Check the data for NaN, lower the learning rate or set global_clipnorm"
@@ -119,7 +120,7 @@ def fit(
         check(np.isfinite(gradient @ gradient) and np.isfinite(vector @ vector), "the update is")
         bar.advance(loss)
 
-    choose_backend(objective.backprop, min(size, data.piece), backend)
+    choose_backend(objective.backprop, min(size, data.micro_batch), backend)
     with ProgressBar(epochs, -(-data.rows // size), verbose) as bar, np.errstate(all="ignore"):
         for _ in range(epochs):
             history.append(mean_loss(objective, batches(data, size, rng), update))

@@ -15,7 +15,7 @@ _FAMILIES = {
     "sigmoid": "sigmoid",
     "hard_sigmoid": "sigmoid",
 }
-# What leaves probabilities probabilities: moving, choosing and averaging them.
+# Ops that only move, choose or average values, so that probabilities stay probabilities.
 _MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Repeat, ops.Gather, ops.Pad)
 _BLENDS = (ops.Where, ops.Cast, ops.Reduce, ops.Pool, ops.Resize)
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "maximum", "minimum")

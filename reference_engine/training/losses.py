@@ -8,6 +8,8 @@ from reference_engine.utils.arrays import Array
 
 
 class Loss:
+    """Called on an output and its targets, it gives the mean loss and the output's gradient."""
+
     # The activation that the loss applies by itself, and that a model's output must not get twice.
     built_in: str | None = None
 
@@ -26,6 +28,8 @@ class Loss:
 
 
 class MeanSquaredError(Loss):
+    """The mean, over all elements, of the squared difference from the targets."""
+
     def __call__(self, output: Array, target: Array) -> tuple[float, Array]:
         error = output - target.astype(output.dtype, copy=False)
         return float(np.square(error).mean()), error * (2 / error.size)

@@ -11,28 +11,32 @@ from reference_engine.ir.graph import Graph, needed_nodes
 from reference_engine.ops import Recurrent
 from reference_engine.passes.prune import without_dropout
 from reference_engine.passes.state import Carried
-from reference_engine.runtime.inputs import cast_inputs, gather_inputs
+from reference_engine.runtime.inputs import Inputs, cast_inputs, gather_inputs
 from reference_engine.training.backprop import Backprop, describe, is_trainable
 from reference_engine.training.logits import loss_input
 from reference_engine.training.losses import Loss
 from reference_engine.utils.arrays import Array
 
-_PIECE_ELEMENTS = 1 << 20  # in the largest value of the rows that are on the tape at one time
-_PIECE_ROWS = 64  # but never fewer rows than this, below which products are slow
+_MICRO_BATCH_ELEMENTS = 1 << 20  # in the largest value of a micro-batch
+_MICRO_BATCH_ROWS = 64  # at least, since products are slow on fewer
 _TAPE_WIDTH = 16  # a compiled tape pads a narrower layer to this many units
 
 
 class Data(NamedTuple):
+    """Checked inputs and targets, with the same number of rows."""
+
     inputs: list[Array]
     targets: list[Array]
-    piece: int  # how many rows to put on the tape at once
+    micro_batch: int  # how many rows to put on the tape at once
 
     @property
     def rows(self) -> int:
         return len(self.inputs[0])
 
     def take(self, rows: slice | Array) -> "Data":
-        return Data([x[rows] for x in self.inputs], [y[rows] for y in self.targets], self.piece)
+        return Data(
+            [x[rows] for x in self.inputs], [y[rows] for y in self.targets], self.micro_batch
+        )
 
 
 class Head(NamedTuple):
@@ -114,7 +118,7 @@ class Objective:
         self._mask_nodes = needed_nodes(self.backprop.nodes, masks)
         self.stateful = graph.stateful
 
-    def accept(self, x: Any, y: Any) -> Data:
+    def accept(self, x: Inputs, y: Any) -> Data:
         """Check a user's inputs and targets."""
         graph = self.graph
         if not graph.batch_first:
@@ -129,7 +133,7 @@ class Objective:
         shapes: dict[str, Any] = {name: value.shape for name, value in types.items()}
         pairs = zip(self.heads, self._targets(y, len(inputs[0])), strict=True)
         targets = [head.loss.accept(target, shapes[head.value]) for head, target in pairs]
-        return Data(inputs, targets, self._piece_rows(shapes, len(inputs[0])))
+        return Data(inputs, targets, self._micro_batch_rows(shapes, len(inputs[0])))
 
     def _targets(self, y: Any, rows: int) -> list[Array]:
         count = len(self.heads)
@@ -143,7 +147,7 @@ class Objective:
         except (TypeError, ValueError) as error:
             raise InputError(f"the targets are not an array of numbers: {error}") from None
 
-    def _piece_rows(self, shapes: Mapping[str, tuple[int, ...]], rows: int) -> int:
+    def _micro_batch_rows(self, shapes: Mapping[str, tuple[int, ...]], rows: int) -> int:
         if self.stateful or not self.graph.splits_by_rows:
             return rows
         sizes = [math.prod(shape) for shape in shapes.values()] + [
@@ -151,20 +155,21 @@ class Objective:
             for node in self.graph.nodes
             if isinstance(node.op, Recurrent)
         ]
-        return max(_PIECE_ROWS, _PIECE_ELEMENTS * rows // max(sizes))
+        return max(_MICRO_BATCH_ROWS, _MICRO_BATCH_ELEMENTS * rows // max(sizes))
 
     def __call__(self, data: Data, carried: Carried | None = None) -> tuple[Array, Array]:
         """Each output's loss and its number of real places; and `parameters.gradient` is replaced.
 
-        Many rows are taken in pieces, each weighted by its share of the real places.
+        Many rows are taken in micro-batches, each weighted by its share of the real places.
         """
         self.parameters.gradient[:] = 0
-        pieces = [data.take(slice(i, i + data.piece)) for i in range(0, data.rows, data.piece)]
+        size = data.micro_batch
+        micro_batches = [data.take(slice(i, i + size)) for i in range(0, data.rows, size)]
         with np.errstate(all="ignore"):
-            counts = np.array([self._count(piece) for piece in pieces])
+            counts = np.array([self._count(batch) for batch in micro_batches])
             totals = counts.sum(axis=0)
             shares = (counts / np.maximum(totals, 1)).tolist()
-            losses = [self._add(*pair, carried) for pair in zip(pieces, shares, strict=True)]
+            losses = [self._add(*pair, carried) for pair in zip(micro_batches, shares, strict=True)]
         return np.sum(losses, axis=0), totals
 
     def _count(self, data: Data) -> list[int]:

@@ -44,6 +44,8 @@ class Optimizer:
 
 
 class SGD(Optimizer):
+    """Gradient descent: `velocity = momentum * velocity + learning_rate * gradient`."""
+
     def __init__(
         self,
         learning_rate: float = 0.01,
@@ -63,7 +65,10 @@ class SGD(Optimizer):
 
 
 class Adam(Optimizer):
-    """As in the paper and in RustyML, `epsilon` is added after the bias correction."""
+    """Adam, whose running means of the gradient and of its square decay by `beta1` and `beta2`.
+
+    As in the paper and in RustyML, `epsilon` is added after the bias correction.
+    """
 
     def __init__(
         self,

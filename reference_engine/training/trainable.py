@@ -1,13 +1,15 @@
 """The training methods of every Model. The machinery behind them loads on first use."""
 
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from reference_engine.errors import ConfigError, TrainingError
 from reference_engine.ir.graph import Graph
 from reference_engine.runtime.backends import Backend
+from reference_engine.runtime.inputs import Inputs
 from reference_engine.training.losses import Loss
 from reference_engine.training.optimizers import Optimizer
 from reference_engine.utils.arrays import Array
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
 
 
 class Trainable:
+    """The part of `Model` that trains: `compile`, `fit`, `evaluate` and `gradients`."""
+
     graph: Graph
     backend: Backend
     optimizer: Optimizer | None = None
@@ -40,8 +44,8 @@ class Trainable:
 
     def fit(
         self,
-        x: Any,
-        y: Any,
+        x: Inputs,
+        y: ArrayLike | Sequence[ArrayLike],
         epochs: int = 1,
         batch_size: int | None = None,
         *,
@@ -75,8 +79,8 @@ class Trainable:
         finally:
             goal.parameters.commit(self.graph.ops)
 
-    def evaluate(self, x: Any, y: Any) -> float:
-        """The loss that `fit` minimises."""
+    def evaluate(self, x: Inputs, y: ArrayLike | Sequence[ArrayLike]) -> float:
+        """The loss that `fit` minimises, for the inputs `x` and the targets `y`."""
         from reference_engine.training import fit
 
         goal = self._objective([])
@@ -86,8 +90,8 @@ class Trainable:
 
     def gradients(
         self,
-        x: Any,
-        y: Any,
+        x: Inputs,
+        y: ArrayLike | Sequence[ArrayLike],
         *,
         frozen: Collection[str] | None = None,
         unfrozen: Collection[str] | None = None,
@@ -97,7 +101,7 @@ class Trainable:
 
         goal = self._objective(objective.trained_ops(self.graph, frozen, unfrozen))
         data = goal.accept(x, y)
-        fit.choose_backend(goal.backprop, min(data.rows, data.piece), self.backend)
+        fit.choose_backend(goal.backprop, min(data.rows, data.micro_batch), self.backend)
         goal(data)
         return goal.parameters.gradients
 

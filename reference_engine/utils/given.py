@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import IO
 
 File = str | os.PathLike[str] | bytes | bytearray | memoryview | IO[bytes] | IO[str]
-_PIECE = 1 << 20
+_BLOCK_BYTES = 1 << 20
 
 
 def path_of(file: File) -> Path | None:
@@ -32,7 +32,7 @@ def on_disk(file: File, label: str) -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "copy")
         with path.open("wb") as copy:
-            copy.writelines(_pieces(file))
+            copy.writelines(_blocks(file))
         try:
             yield path
         except Exception as error:
@@ -41,11 +41,11 @@ def on_disk(file: File, label: str) -> Iterator[Path]:
             raise
 
 
-def _pieces(file: bytes | bytearray | memoryview | IO[bytes] | IO[str]) -> Iterator[bytes]:
+def _blocks(file: bytes | bytearray | memoryview | IO[bytes] | IO[str]) -> Iterator[bytes]:
     if isinstance(file, bytes | bytearray | memoryview):
         yield bytes(file)
     elif hasattr(file, "read"):
-        while piece := file.read(_PIECE):
-            yield piece.encode() if isinstance(piece, str) else piece
+        while block := file.read(_BLOCK_BYTES):
+            yield block.encode() if isinstance(block, str) else block
     else:
         raise TypeError(f"expected a path, bytes or an open file, not {type(file).__name__}")

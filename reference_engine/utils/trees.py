@@ -16,6 +16,7 @@ def leaves(value: Any) -> list[Any]:
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """The same nesting, with `function` applied to each leaf."""
     if isinstance(value, dict):
         return {key: map_leaves(function, item) for key, item in value.items()}
     if isinstance(value, slice):

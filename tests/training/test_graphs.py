@@ -162,9 +162,9 @@ def test_gradients_pass_through_masked_causal_attention(outputs):
     assert_squared_error(wired(inputs, steps, outputs), inputs, [...] * len(outputs.split()))
 
 
-def test_a_large_batch_is_taken_in_pieces(monkeypatch):
-    monkeypatch.setattr(objective, "_PIECE_ELEMENTS", 1)
-    monkeypatch.setattr(objective, "_PIECE_ROWS", 2)
+def test_a_large_batch_is_taken_in_micro_batches(monkeypatch):
+    monkeypatch.setattr(objective, "_MICRO_BATCH_ELEMENTS", 1)
+    monkeypatch.setattr(objective, "_MICRO_BATCH_ROWS", 2)
     model = Sequential([Masking(), cell("simple", return_sequences=True)], backend="numpy")
     assert_squared_error(model, X * MASK[..., None], [MASK])
 

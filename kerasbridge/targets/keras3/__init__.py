@@ -13,4 +13,5 @@ EMITTERS = layers.EMITTERS | operations.EMITTERS | recurrent.EMITTERS | windows.
 
 
 def write(graph: Graph, path: Path) -> None:
+    """Write the graph as a `.keras` file, or raise ConversionError."""
     write_archive(Translation(prepared(graph, EMITTERS)).run(EMITTERS), path, is_approximate(graph))

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from kerasbridge.targets.keras3.network import Layer
+from kerasbridge.targets.keras3.network import SavedLayer
 from kerasbridge.targets.refusal import Unsupported
 from reference_engine.functions.activations import Activation
 
@@ -20,10 +20,12 @@ _LATER = {
 
 
 def is_fusable(activation: Activation) -> bool:
+    """Whether a dense or convolution layer can name the activation, up to its `gain`."""
     return activation in _NAMED or activation.name == "hard_sigmoid"
 
 
 def has_layer(activation: Activation) -> bool:
+    """Whether a single Keras layer computes the activation, up to its `gain`."""
     return is_fusable(activation) or with_parameter(activation) is not None
 
 
@@ -33,11 +35,12 @@ def gain(activation: Activation) -> float:
     return 6 * float(activation.parameter or 0) if steeper else 1
 
 
-def with_parameter(activation: Activation) -> Layer | None:
+def with_parameter(activation: Activation) -> SavedLayer | None:
+    """The layer for an activation whose parameter Keras can set."""
     if activation.name == "elu":
-        return Layer("ELU", {"alpha": activation.parameter})
+        return SavedLayer("ELU", {"alpha": activation.parameter})
     if activation.name == "leaky_relu" and (activation.parameter or 0) >= 0:
-        return Layer("LeakyReLU", {"negative_slope": activation.parameter})
+        return SavedLayer("LeakyReLU", {"negative_slope": activation.parameter})
     return None
 
 
@@ -57,8 +60,10 @@ def setting_with_gain(activation: Activation, dtype: str) -> Any:
         return setting(activation, dtype)
     scaling = {"scale": gain(activation), "offset": 0.0}
     steps = [
-        Layer("Rescaling", {"name": "gain", **scaling, "dtype": dtype}),
-        Layer("Activation", {"name": "function", "activation": activation.name, "dtype": dtype}),
+        SavedLayer("Rescaling", {"name": "gain", **scaling, "dtype": dtype}),
+        SavedLayer(
+            "Activation", {"name": "function", "activation": activation.name, "dtype": dtype}
+        ),
     ]
     config = {"name": "activation", "layers": [step.entry() for step in steps]}
-    return Layer("Sequential", config, module="keras").entry()
+    return SavedLayer("Sequential", config, module="keras").entry()

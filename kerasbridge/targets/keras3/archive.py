@@ -16,7 +16,14 @@ import numpy as np
 
 from kerasbridge.reader.dialects.binding import snake_case
 from kerasbridge.targets.keras3.nesting import shallow
-from kerasbridge.targets.keras3.network import Call, Layer, Network, Tensor, in_keras_order, walk
+from kerasbridge.targets.keras3.network import (
+    Network,
+    SavedCall,
+    SavedLayer,
+    SavedTensor,
+    in_keras_order,
+    walk,
+)
 from kerasbridge.targets.keras3.stack import as_stack
 from kerasbridge.targets.naming import Names
 from kerasbridge.targets.origin import APPROXIMATE_NAME
@@ -25,6 +32,7 @@ KERAS_VERSION = "3.16.0"  # the release whose meanings the file has
 
 
 def write_archive(network: Network, path: Path, approximate: bool) -> None:
+    """Write the `.keras` file. An `approximate` model says so in its name."""
     # On disk, since in memory the weights would be held twice.
     with tempfile.TemporaryFile(dir=path.parent) as weights, zipfile.ZipFile(path, "w") as archive:
         with h5py.File(weights, "w") as file:
@@ -59,7 +67,8 @@ def _model(network: Network, group: h5py.Group) -> dict[str, Any]:
         # Weights are stored by class and count, and not by name.
         stem = snake_case(layer.kind)
         place = f"{stem}_{counts[stem]}" if counts[stem] else stem
-        counts[stem] += not layer.is_operation
+        if not layer.is_operation:
+            counts[stem] += 1
         for part, arrays in layer.weights.items():
             group.update({f"{place}/{part}vars/{n}": array for n, array in enumerate(arrays)})
         entry = layer.entry()
@@ -79,39 +88,39 @@ def _model(network: Network, group: h5py.Group) -> dict[str, Any]:
     if stack:
         config = {"name": "sequential", "layers": list(entries.values())}
         built = {"build_config": {"input_shape": network.inputs[0].shape}}
-        return Layer("Sequential", config, module="keras").entry() | built
+        return SavedLayer("Sequential", config, module="keras").entry() | built
     config = _wired(network, entries, names)
-    return Layer("Functional", config, module="keras.src.models.functional").entry()
+    return SavedLayer("Functional", config, module="keras.src.models.functional").entry()
 
 
 def _wired(
-    network: Network, entries: dict[Layer, dict[str, Any]], names: dict[Layer, str]
+    network: Network, entries: dict[SavedLayer, dict[str, Any]], names: dict[SavedLayer, str]
 ) -> dict[str, Any]:
-    calls: dict[Layer, list[Call]] = defaultdict(list)
-    numbers: dict[Call, int] = defaultdict(int)
+    calls: dict[SavedLayer, list[SavedCall]] = defaultdict(list)
+    numbers: dict[SavedCall, int] = defaultdict(int)
     for call in walk(network)[0]:
         numbers[call] = len(calls[call.layer])
         calls[call.layer] += [call] if call.args else []
 
-    def argument(x: Any) -> Any:
+    def argument(x: object) -> Any:
         if isinstance(x, list):
             return list(map(argument, x))
-        if not isinstance(x, Tensor):
+        if not isinstance(x, SavedTensor):
             return x
         history = [names[x.layer], numbers[x.call], x.index]
         config = {"shape": x.shape or (), "dtype": x.dtype, "keras_history": history}
         return {"class_name": "__keras_tensor__", "config": config}
 
-    def node(call: Call) -> dict[str, Any]:
+    def node(call: SavedCall) -> dict[str, Any]:
         kwargs = {key: argument(x) for key, x in call.kwargs.items()}
         return {"args": argument(call.args), "kwargs": kwargs}
 
-    def ends(tensors: list[Tensor], keys: Sequence[str]) -> Any:
+    def ends(tensors: list[SavedTensor], keys: Sequence[str]) -> Any:
         # Here alone, Keras counts the calls of a nested model from 1.
         found = [[names[x.layer], numbers[x.call] + bool(x.layer.inner), x.index] for x in tensors]
         if keys:
             return dict(zip(keys, found, strict=True))
-        return found if found[1:] else found[0]
+        return found if len(found) > 1 else found[0]
 
     return {
         "name": "functional",
@@ -124,14 +133,14 @@ def _wired(
     }
 
 
-def _names(layers: list[Layer]) -> dict[Layer, str]:
+def _names(layers: list[SavedLayer]) -> dict[SavedLayer, str]:
     """Distinct names. An original one that needs no change has the first claim."""
     names, legal = Names(str), {layer: _legal(layer) for layer in layers}
     ranked = sorted(layers, key=lambda layer: (not layer.original, legal[layer] != layer.name))
     return {layer: names.claim(legal[layer]) for layer in ranked}
 
 
-def _legal(layer: Layer) -> str:
+def _legal(layer: SavedLayer) -> str:
     """Keras forbids slashes, and TensorFlow makes a scope of the name of each layer that runs."""
     if layer.kind == "InputLayer":
         return "".join(c if c.isprintable() and c != "/" else "_" for c in layer.name) or "input"

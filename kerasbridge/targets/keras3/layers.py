@@ -5,12 +5,22 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.targets.keras3 import activations
-from kerasbridge.targets.keras3.network import Tensor
-from kerasbridge.targets.keras3.translation import Emitters, Translation, Value
-from reference_engine.ops import Activate, BatchNorm, Dense, Dropout, Embedding, LayerNorm, PReLU
+from kerasbridge.targets.keras3.network import SavedTensor
+from kerasbridge.targets.keras3.translation import Emitters, SavedOperand, Translation
+from reference_engine.ops import (
+    Activate,
+    BatchNorm,
+    Conv,
+    ConvTranspose,
+    Dense,
+    Dropout,
+    Embedding,
+    LayerNorm,
+    PReLU,
+)
 
 
-def kernel_and_bias(op: Any) -> list[np.ndarray]:
+def kernel_and_bias(op: Dense | Conv | ConvTranspose) -> list[np.ndarray]:
     """The weights of a dense layer or a convolution, with its activation's gain."""
     kernel, bias, gain = op.weights["kernel"], op.weights["bias"], activations.gain(op.activation)
     arrays = [kernel, bias.ravel()] if op.use_bias else [kernel]
@@ -18,25 +28,30 @@ def kernel_and_bias(op: Any) -> list[np.ndarray]:
 
 
 def apply_weighted(
-    t: Translation, kind: str, x: Value, arrays: list[np.ndarray], width: int, **config: Any
-) -> Tensor:
+    t: Translation,
+    kind: str,
+    x: SavedOperand,
+    arrays: list[np.ndarray],
+    width: int,
+    **config: object,
+) -> SavedTensor:
     """Call a layer that takes `width` features, which the graph's types may leave open."""
     layer = t.weighted(kind, {"": arrays}, **config)
     layer.built_for = (*(layer.built_for or ())[:-1], width)
     return t.call(layer, x)
 
 
-def _dense(t: Translation, op: Dense, x: Value) -> Tensor:
+def _dense(t: Translation, op: Dense, x: SavedOperand) -> SavedTensor:
     config = {"units": op.units, "activation": op.activation.name, "use_bias": op.use_bias}
     return apply_weighted(t, "Dense", x, kernel_and_bias(op), op.input_dim, **config)
 
 
-def _embedding(t: Translation, op: Embedding, ids: Value) -> Tensor:
+def _embedding(t: Translation, op: Embedding, ids: SavedOperand) -> SavedTensor:
     config = {"input_dim": op.input_dim, "output_dim": op.output_dim}
     return t.call(t.weighted("Embedding", {"": [op.weights["embeddings"]]}, **config), ids)
 
 
-def _normalization(t: Translation, op: BatchNorm | LayerNorm, x: Value) -> Tensor:
+def _normalization(t: Translation, op: BatchNorm | LayerNorm, x: SavedOperand) -> SavedTensor:
     # From the end where that is possible, so that a shared layer suits inputs of any rank.
     axes = [-1] if op.axes == (t.given.rank - 1,) else list(op.axes)
     kind = "LayerNormalization"
@@ -49,12 +64,12 @@ def _normalization(t: Translation, op: BatchNorm | LayerNorm, x: Value) -> Tenso
     return t.call(layer, x)
 
 
-def _prelu(t: Translation, op: PReLU, x: Value) -> Tensor:
+def _prelu(t: Translation, op: PReLU, x: SavedOperand) -> SavedTensor:
     shared = [axis for axis, size in enumerate(op.shape, 1) if size == 1 != t.given.shape[axis]]
     return t.call(t.weighted("PReLU", {"": [op.weights["alpha"]]}, shared_axes=shared or None), x)
 
 
-def _activate(t: Translation, op: Activate, x: Value) -> Tensor:
+def _activate(t: Translation, op: Activate, x: SavedOperand) -> SavedTensor:
     name = op.activation.name
     if layer := activations.with_parameter(op.activation):
         return t.layer(layer.kind, x, **layer.config)
@@ -65,7 +80,7 @@ def _activate(t: Translation, op: Activate, x: Value) -> Tensor:
     return t.layer("Activation", x, activation=name)
 
 
-def _dropout(t: Translation, op: Dropout, x: Value) -> Tensor:
+def _dropout(t: Translation, op: Dropout, x: SavedOperand) -> SavedTensor:
     style = "" if op.style == "plain" else op.style.capitalize()
     axes = f"{t.given.rank - 2}D" if op.style == "spatial" else ""
     return t.layer(f"{style}Dropout{axes}", x, rate=op.rate)

@@ -18,7 +18,7 @@ MASK_BLIND = frozenset(
 
 
 @dataclass(eq=False)
-class Layer:
+class SavedLayer:
     """A layer or, with another `module`, an operation."""
 
     kind: str
@@ -45,55 +45,62 @@ class Layer:
 
 
 @dataclass(eq=False)
-class Call:
-    layer: Layer
+class SavedCall:
+    """One call of a layer. An input layer's has no arguments."""
+
+    layer: SavedLayer
     args: list[Any] = field(default_factory=list)
     kwargs: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def tensors(self) -> list["Tensor"]:
-        return [x for x in leaves([self.args, self.kwargs]) if isinstance(x, Tensor)]
+    def tensors(self) -> list["SavedTensor"]:
+        return [x for x in leaves([self.args, self.kwargs]) if isinstance(x, SavedTensor)]
 
 
 @dataclass(eq=False)
-class Tensor:
-    call: Call
+class SavedTensor:
+    """Output number `index` of a call."""
+
+    call: SavedCall
     index: int = 0
     masked: bool = False  # some releases of Keras send an implicit mask along with it
     shape: Sizes | None = None  # known for the values of the graph, and not for steps between them
     dtype: str = "float32"
 
     @property
-    def layer(self) -> Layer:
+    def layer(self) -> SavedLayer:
         return self.call.layer
 
 
 class MaskStart(NamedTuple):
     """`layer`, called on `x`, gives what `call` gives, and starts the mask by itself."""
 
-    call: Call
-    layer: Layer
-    x: Tensor
+    call: SavedCall
+    layer: SavedLayer
+    x: SavedTensor
 
 
 class Network(NamedTuple):
-    inputs: list[Tensor]
-    outputs: list[Tensor]
+    """A Keras model, given by its inputs and outputs."""
+
+    inputs: list[SavedTensor]
+    outputs: list[SavedTensor]
     input_keys: Sequence[str] = ()  # of a model that takes a dictionary
     output_keys: Sequence[str] = ()
     sequential: bool = False  # whether to be a Sequential, if it is a plain stack
-    mask_starts: Mapping[Tensor, MaskStart] = {}  # by mask
+    mask_starts: Mapping[SavedTensor, MaskStart] = {}  # by mask
 
 
-def input_tensor(name: str, shape: Sizes, dtype: str) -> Tensor:
-    layer = Layer("InputLayer", {"batch_shape": shape, "dtype": dtype}, name, original=True)
-    return Tensor(Call(layer), shape=shape, dtype=dtype)
+def input_tensor(name: str, shape: Sizes, dtype: str) -> SavedTensor:
+    """The tensor of a new input layer."""
+    layer = SavedLayer("InputLayer", {"batch_shape": shape, "dtype": dtype}, name, original=True)
+    return SavedTensor(SavedCall(layer), shape=shape, dtype=dtype)
 
 
-def walk(network: Network) -> tuple[list[Call], list[Layer]]:
+def walk(network: Network) -> tuple[list[SavedCall], list[SavedLayer]]:
     """Depth first from the outputs: the calls as they finish, and the layers as they are met."""
-    finished: dict[Call, None] = {}
-    met: dict[Layer, None] = {}
+    finished: dict[SavedCall, None] = {}
+    met: dict[SavedLayer, None] = {}
     pending = [(y.call, False) for y in reversed(network.outputs)]
     while pending:
         call, returning = pending.pop()
@@ -105,14 +112,14 @@ def walk(network: Network) -> tuple[list[Call], list[Layer]]:
     return list(finished), list(met)
 
 
-def in_keras_order(network: Network) -> list[Layer]:
+def in_keras_order(network: Network) -> list[SavedLayer]:
     """The layers as `model.layers` will list them, which decides where their weights are stored.
 
     That is by distance from the outputs, and then as a depth-first walk meets them.
     """
     calls, met = walk(network)
-    call_depths: dict[Call, int] = {}
-    depths: dict[Layer, int] = {}
+    call_depths: dict[SavedCall, int] = {}
+    depths: dict[SavedLayer, int] = {}
     for call in reversed(calls):
         depth = depths[call.layer] = max(call_depths.get(call, 0), depths.get(call.layer, 0))
         for x in call.tensors:

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.targets.keras3.network import Tensor
-from kerasbridge.targets.keras3.translation import Emitters, Translation, Value, sizes
+from kerasbridge.targets.keras3.network import SavedTensor
+from kerasbridge.targets.keras3.translation import Emitters, SavedOperand, Translation, sizes
 from kerasbridge.targets.refusal import Unsupported
 from reference_engine import ops
 from reference_engine.ir.graph import Node
@@ -24,7 +24,7 @@ def _space(x: TensorType) -> tuple[int, ...]:
     return tuple(range(1, x.rank - 1)) if x.kind == "float" and x.rank < 6 else ()
 
 
-def _math(t: Translation, op: ops.Math, *inputs: Value) -> Tensor:
+def _math(t: Translation, op: ops.Math, *inputs: SavedOperand) -> SavedTensor:
     kind = "".join(word.capitalize() for word in op.function.split("_"))
     if op.function in _MERGES and _are_mergeable(t, t.node):
         return _merge(t, op, kind, list(inputs))
@@ -40,7 +40,7 @@ def _are_mergeable(t: Translation, node: Node) -> bool:
     return alike and not any(isinstance(t.values.get(str(n)), np.ndarray) for n in node.inputs)
 
 
-def _merge(t: Translation, op: ops.Math, kind: str, inputs: list[Value]) -> Tensor:
+def _merge(t: Translation, op: ops.Math, kind: str, inputs: list[SavedOperand]) -> SavedTensor:
     while kind != "Subtract" and (node := t.follower(ops.Math)):
         goes_on = node.op.function == op.function and node.inputs[1] in t.values
         if not (goes_on and _are_mergeable(t, node)):
@@ -53,11 +53,11 @@ def _merge(t: Translation, op: ops.Math, kind: str, inputs: list[Value]) -> Tens
     return t.layer(kind, inputs)
 
 
-def _einsum(t: Translation, op: ops.Einsum, a: Value, b: Value) -> Tensor:
+def _einsum(t: Translation, op: ops.Einsum, a: SavedOperand, b: SavedOperand) -> SavedTensor:
     return t.operation("Einsum", a, b, subscripts=op.relettered)
 
 
-def _reduce(t: Translation, op: ops.Reduce, x: Value) -> Tensor:
+def _reduce(t: Translation, op: ops.Reduce, x: SavedOperand) -> SavedTensor:
     pooling = {"mean": "Average", "max": "Max"}.get(op.function)
     if pooling and op.axes == _space(t.given):
         return t.layer(f"Global{pooling}Pooling{len(op.axes)}D", x, keepdims=op.keepdims, **_LAST)
@@ -78,7 +78,9 @@ def reshape_form(op: ops.Reshape, x: TensorType, y: TensorType) -> str | None:
     return "operation" if sum(free) < 2 else None
 
 
-def _reshape(t: Translation, op: ops.Reshape, x: Value, like: Value = None) -> Tensor:
+def _reshape(
+    t: Translation, op: ops.Reshape, x: SavedOperand, like: SavedOperand = None
+) -> SavedTensor:
     before, after = t.given.shape, t.result.shape
     target = [size or -1 for size in sizes(after)]
     match reshape_form(op, t.given, t.result):
@@ -102,36 +104,38 @@ def _reshape(t: Translation, op: ops.Reshape, x: Value, like: Value = None) -> T
     raise Unsupported(f"a saved Keras model cannot reshape {before} to {after}")
 
 
-def _transpose(t: Translation, op: ops.Transpose, x: Tensor) -> Tensor:
+def _transpose(t: Translation, op: ops.Transpose, x: SavedTensor) -> SavedTensor:
     if not (_is_batch_of_floats(t.given) and op.axes[0] == 0):
         return t.operation("Transpose", x, axes=op.axes)
     return t.layer("Permute", x, dims=op.axes[1:])
 
 
-def _concat(t: Translation, op: ops.Concat, *inputs: Value) -> Tensor:
-    if t.given.kind == "float" and op.axis and inputs[1:]:
+def _concat(t: Translation, op: ops.Concat, *inputs: SavedOperand) -> SavedTensor:
+    if t.given.kind == "float" and op.axis and len(inputs) > 1:
         return t.layer("Concatenate", list(inputs), axis=op.axis)
     return t.operation("Concatenate", list(map(t.tensor, inputs)), axis=op.axis)
 
 
-def flip(t: Translation, x: Tensor, axis: int) -> Tensor:
+def flip(t: Translation, x: SavedTensor, axis: int) -> SavedTensor:
+    """`x` reversed along an axis. Two flips cancel."""
     if x.layer.kind == "Flip" and x.layer.config["axis"] == axis:
         return x.call.args[0]
     return t.operation("Flip", x, axis=axis)
 
 
-def cut(t: Translation, x: Tensor, axis: int, part: slice) -> Tensor:
+def cut(t: Translation, x: SavedTensor, axis: int, part: slice) -> SavedTensor:
+    """A slice of `x` along one axis."""
     return t.operation("GetItem", x, [*[slice(None)] * axis, part])
 
 
-def _slice(t: Translation, op: ops.Slice, x: Tensor) -> Tensor:
+def _slice(t: Translation, op: ops.Slice, x: SavedTensor) -> SavedTensor:
     if op.step < 0:  # which not every backend has
         x, op = flip(t, x, op.axis), op.mirrored()
     part = slice(op.start, op.stop, op.step)
     return x if part == slice(None, None, 1) else cut(t, x, op.axis, part)
 
 
-def _pad(t: Translation, op: ops.Pad, x: Value) -> Tensor:
+def _pad(t: Translation, op: ops.Pad, x: SavedOperand) -> SavedTensor:
     rank, widths = len(_space(t.given)), op.widths
     if rank and not (op.value or any(widths[0] + widths[-1])):
         config = {"padding": widths[1]} if rank == 1 else {"padding": widths[1:-1], **_LAST}
@@ -140,7 +144,7 @@ def _pad(t: Translation, op: ops.Pad, x: Value) -> Tensor:
     return t.operation("Pad", x, value, pad_width=widths, mode="constant")
 
 
-def _repeat(t: Translation, op: ops.Repeat, x: Value) -> Tensor:
+def _repeat(t: Translation, op: ops.Repeat, x: SavedOperand) -> SavedTensor:
     counts = dict.fromkeys(_space(t.given), 1)
     if op.axis not in counts or not t.source_kind.startswith("UpSampling"):
         return t.operation("Repeat", x, repeats=op.count, axis=op.axis)
@@ -152,7 +156,7 @@ def _repeat(t: Translation, op: ops.Repeat, x: Value) -> Tensor:
     return t.layer(f"UpSampling{len(counts)}D", x, **config)
 
 
-def _positions(t: Translation, op: ops.Positions, x: Value) -> Value:
+def _positions(t: Translation, op: ops.Positions, x: SavedOperand) -> SavedOperand:
     line = t.operation(
         "GetItem", x, [slice(None) if a == op.axis else 0 for a in range(t.given.rank)]
     )
@@ -160,19 +164,19 @@ def _positions(t: Translation, op: ops.Positions, x: Value) -> Value:
     return t.operation("Subtract", t.operation("Cumsum", ones, axis=0), 1)
 
 
-def _where(t: Translation, op: ops.Where, *inputs: Value) -> Tensor:
+def _where(t: Translation, op: ops.Where, *inputs: SavedOperand) -> SavedTensor:
     return t.operation("Where", *inputs)
 
 
-def _cast(t: Translation, op: ops.Cast, x: Tensor) -> Tensor:
+def _cast(t: Translation, op: ops.Cast, x: SavedTensor) -> SavedTensor:
     return x if op.to == t.given.kind else t.cast(x, dtype_of(op.to, op.dtype).name)
 
 
-def _cumsum(t: Translation, op: ops.Cumsum, x: Tensor) -> Tensor:
+def _cumsum(t: Translation, op: ops.Cumsum, x: SavedTensor) -> SavedTensor:
     return t.operation("Cumsum", x, axis=op.axis)
 
 
-def _gather(t: Translation, op: ops.Gather, x: Value, indices: Value) -> Tensor:
+def _gather(t: Translation, op: ops.Gather, x: SavedOperand, indices: SavedOperand) -> SavedTensor:
     return t.operation("Take", x, indices, axis=op.axis)
 
 

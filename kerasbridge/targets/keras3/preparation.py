@@ -41,6 +41,8 @@ from reference_engine.tracing import Tensor, apply
 
 
 def prepared(graph: Graph, emitted: Collection[type[Op]]) -> Graph:
+    """The graph with only ops of the `emitted` types, in forms that Keras has."""
+
     def stays(node: Node) -> bool:
         return has_emitter(node.op, emitted)
 
@@ -56,7 +58,8 @@ def prepared(graph: Graph, emitted: Collection[type[Op]]) -> Graph:
         _reshape_as_gather,
     )
     graph = folded(decomposed(graph, stays))
-    # A window layer keeps its name without the transpose at its end. Any other needs that value.
+    # A layer's output must stay, so that its name can be assigned. Convolutions and pools are named
+    # by their emitters, so the transposes after them may go.
     windows = {node.layer for node in graph.nodes if hasattr(node.op, "window")}
     named = {y for call in graph.layers if call.name not in windows for y in call.outputs}
     return without_needless_transposes(graph, keep=named)
@@ -72,7 +75,7 @@ def _declared_shape(spec: Input, stateful: bool) -> Shape:
     return tuple(shape)
 
 
-def _padding_apart(node: Node, *inputs: Any) -> Any:
+def _padding_apart(node: Node, *inputs: Tensor) -> Any:
     """Padding for which Keras has no name becomes a step of its own."""
     op: Any = node.op
     if not isinstance(op, Conv | Pool | ConvLSTM) or padding_name(op):
@@ -84,7 +87,7 @@ def _padding_apart(node: Node, *inputs: Any) -> Any:
     return replace_node(replace(op, padding=unpadded(pads)), x, *inputs[1:])
 
 
-def _masked_steps_show_start(node: Node, *inputs: Any) -> Any:
+def _masked_steps_show_start(node: Node, *inputs: Tensor) -> Any:
     """Before the first real step, old Keras gives the state it started from, and Keras 3 zeros."""
     op = node.op
     if not isinstance(op, Recurrent) or op.masked_output != "state":
@@ -114,7 +117,7 @@ def _of_previous_call(h: Tensor) -> Tensor:
     return apply(delay, rows, role=DELAY)[:, n:].reshape(h.shape)
 
 
-def _odd_shapes(node: Node, *inputs: Any) -> Any:
+def _odd_shapes(node: Node, *inputs: Tensor) -> Any:
     """Shapes that the engine's layers take and Keras' do not."""
     op = node.op
     if isinstance(op, Dense) and inputs[0].ndim == 1:
@@ -131,7 +134,7 @@ def _odd_shapes(node: Node, *inputs: Any) -> Any:
     return None
 
 
-def _reshape_as_gather(node: Node, *inputs: Any) -> Any:
+def _reshape_as_gather(node: Node, *inputs: Tensor) -> Any:
     """A saved reshape has at most one free size. With more, the rows are picked by their places."""
     op = node.op
     if not isinstance(op, Reshape):
@@ -159,7 +162,7 @@ def _reshape_as_gather(node: Node, *inputs: Any) -> Any:
     return np.take(x.reshape(-1, *result.shape[rank:]), places, 0)
 
 
-def _left_over(op: Reshape, x: Tensor, like: Tensor, shape: Any) -> Any:
+def _left_over(op: Reshape, x: Tensor, like: Tensor, shape: Shape) -> Any:
     """The positions along a reshape's -1, if whole axes of `x` make up the other free sizes."""
 
     def free(dims: Any) -> Counter[Any]:

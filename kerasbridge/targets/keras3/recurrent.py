@@ -7,9 +7,9 @@ import numpy as np
 
 from kerasbridge.gates import split_gru_biases
 from kerasbridge.targets.keras3 import activations, windows
-from kerasbridge.targets.keras3.network import Layer
+from kerasbridge.targets.keras3.network import SavedLayer
 from kerasbridge.targets.keras3.operations import flip
-from kerasbridge.targets.keras3.translation import Emitters, Translation, Value
+from kerasbridge.targets.keras3.translation import Emitters, SavedOperand, Translation
 from kerasbridge.targets.refusal import Unsupported
 from reference_engine.ir.graph import Node, operands
 from reference_engine.ops import (
@@ -42,7 +42,7 @@ def _cell_weights(op: Any) -> list[np.ndarray]:
     return [(array * np.repeat(gains, op.units)).astype(op.dtype) for array in arrays]
 
 
-def _described(t: Translation, op: Any, masked: bool, return_state: bool) -> Layer:
+def _described(t: Translation, op: Any, masked: bool, return_state: bool) -> SavedLayer:
     # An LSTM also applies its activation to the cell state, which no weights scale.
     setting = activations.setting_with_gain if isinstance(op, LSTM) else activations.setting
     config = {
@@ -69,24 +69,30 @@ def _described(t: Translation, op: Any, masked: bool, return_state: bool) -> Lay
             raise Unsupported("Keras' ConvLSTM cannot have both strides and dilation")
         config |= windows.window_config(op)
         config.update(filters=op.units, padding=windows.padding_name(op))
-        return Layer(f"ConvLSTM{windows.rank_of(op)}D", config)
+        return SavedLayer(f"ConvLSTM{windows.rank_of(op)}D", config)
     if masked and not isinstance(op, SimpleRNN):
         config["use_cudnn"] = False  # it takes padding at the end only, and gives zeros there
-    return Layer(op.kind, config | {"units": op.units})
+    return SavedLayer(op.kind, config | {"units": op.units})
 
 
 def _rate(setting: object) -> float:
     return setting if isinstance(setting, float) and 0 < setting < 1 else 0.0
 
 
-def _recurrent(t: Translation, op: Recurrent, x: Value, mask: Value = None, *initial: Value) -> Any:
+def _recurrent(
+    t: Translation,
+    op: Recurrent,
+    x: SavedOperand,
+    mask: SavedOperand = None,
+    *initial: SavedOperand,
+) -> Any:
     if op.stateful and not isinstance(t.given.shape[0], int):
         raise Unsupported("it is stateful, for which Keras needs a fixed number of rows")
     nodes, mode, merging = _wrapped(t, op, mask is not None) or ([t.node], None, [])
     states = [name for node in nodes for name in node.outputs[1:]]
     states = states if any(map(t.is_used, states)) else []
     halves = [_described(t, node.op, mask is not None, bool(states)) for node in nodes]
-    if nodes[1:]:
+    if len(nodes) > 1:
         initial += tuple(operands(nodes[1], t.values)[2:])
         layer = _bidirectional(t, nodes, halves, mode)
     else:
@@ -120,8 +126,8 @@ def _wrapped(
 
 
 def _bidirectional(
-    t: Translation, nodes: list[Node], halves: list[Layer], mode: str | None
-) -> Layer:
+    t: Translation, nodes: list[Node], halves: list[SavedLayer], mode: str | None
+) -> SavedLayer:
     weights = {}
     for role, node, half in zip(("forward", "backward"), nodes, halves, strict=True):
         half.config["name"] = f"{role}_{half.kind.lower()}"

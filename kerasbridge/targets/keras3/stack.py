@@ -1,20 +1,21 @@
 """Recognises a network that a Sequential model can express."""
 
-from kerasbridge.targets.keras3.network import MASK_BLIND, Layer, Network, Tensor
+from kerasbridge.targets.keras3.network import MASK_BLIND, Network, SavedLayer, SavedTensor
 
 
-def as_stack(network: Network) -> list[Layer] | None:
+def as_stack(network: Network) -> list[SavedLayer] | None:
     """The layers, from the input on, if each takes the one output of the one before.
 
-    A mask can be implicit as far as the first recurrent layer, to which every release brings it.
+    A mask may become implicit if only one layer uses it, and every Keras 3 release passes it on
+    from its start to that layer.
     """
-    if network.inputs[1:] or network.outputs[1:]:
+    if len(network.inputs) > 1 or len(network.outputs) > 1:
         return None
-    layers: list[Layer] = []
+    layers: list[SavedLayer] = []
     x, mask, masked = network.outputs[0], None, False
     while (call := x.call).args:
         layer, x = call.layer, call.args[0]
-        if layer.is_operation or not isinstance(x, Tensor) or _has_several_outputs(layer):
+        if layer.is_operation or not isinstance(x, SavedTensor) or _has_several_outputs(layer):
             return None
         if mask and (start := network.mask_starts.get(mask)) and start.call is call:
             layer, x, mask = start.layer, start.x, None
@@ -29,7 +30,7 @@ def as_stack(network: Network) -> list[Layer] | None:
     return [x.layer, *layers[::-1]] if unshared and not mask else None
 
 
-def _has_several_outputs(layer: Layer) -> bool:
+def _has_several_outputs(layer: SavedLayer) -> bool:
     if layer.inner:
         return len(layer.inner.outputs) > 1
     unmerged = layer.kind == "Bidirectional" and layer.config["merge_mode"] is None

@@ -1,4 +1,4 @@
-"""Turns a graph into a Network, node by node, and gives each source layer's name a bearer."""
+"""Turns a graph into a Network, node by node, and keeps the names of the source layers."""
 
 import re
 from collections import ChainMap, Counter, defaultdict
@@ -13,12 +13,12 @@ from kerasbridge.targets import origin
 from kerasbridge.targets.cells import bidirectional_pairs
 from kerasbridge.targets.keras3.network import (
     MASK_BLIND,
-    Call,
-    Layer,
     MaskStart,
     Network,
+    SavedCall,
+    SavedLayer,
+    SavedTensor,
     Sizes,
-    Tensor,
     input_tensor,
 )
 from kerasbridge.targets.naming import input_dtypes
@@ -28,8 +28,8 @@ from reference_engine.ir.shapes import Shape, TensorType, dtype_of
 from reference_engine.ops import Cast, Constant, Conv, Dense, Embedding, Math, Op, Recurrent
 from reference_engine.utils.trees import leaves, map_leaves
 
-# A Tensor, or an array that does not depend on the inputs.
-Value = Any
+# A SavedTensor, or an array that does not depend on the inputs.
+SavedOperand = Any
 # From the translation, an op and its inputs to its output or outputs.
 Emitter = Callable[..., Any]
 Emitters = dict[type[Op], Emitter]
@@ -40,6 +40,7 @@ _MODULES = {"Cast": "core", "Erf": "math"}
 
 
 def sizes(shape: Shape) -> Sizes:
+    """The shape as Keras writes it, with None for a free size."""
     return tuple(int(dim) if isinstance(dim, int) else None for dim in shape)
 
 
@@ -50,7 +51,7 @@ class Translation:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self.values: dict[str, Value] = {}
+        self.values: dict[str, SavedOperand] = {}
         self.pairs = bidirectional_pairs(graph)
         self.readers: dict[str | None, list[Node]] = defaultdict(list)
         for node in graph.nodes:
@@ -65,11 +66,11 @@ class Translation:
         self._ends: dict[str | None, list[LayerCall]] = defaultdict(list)  # by first output
         for call in graph.layers:
             self._ends[next(filter(None, call.outputs), None)].append(call)
-        self._named: set[str] = set()  # the source layers whose names have a bearer
-        self._shared: dict[tuple[str, str], Layer] = {}
+        self._named: set[str] = set()  # the source layers whose names have been assigned
+        self._shared: dict[tuple[str, str], SavedLayer] = {}
         self._absorbed: set[str] = set()
         # What reached the layers that return their input, from which Masking computes its mask.
-        self._passing: dict[str, dict[str, Value]] = defaultdict(dict)
+        self._passing: dict[str, dict[str, SavedOperand]] = defaultdict(dict)
         self._mask_starts: dict[str | None, MaskStart] = {}
         self._source = ""
 
@@ -90,7 +91,7 @@ class Translation:
                     self._emit(node, emitters)
             for name in node.outputs:
                 # After a refusal any tensor serves, so that all other refusals are found as well.
-                self.values.setdefault(name, Tensor(self.inputs[0].call))
+                self.values.setdefault(name, SavedTensor(self.inputs[0].call))
                 self._finish_layers(name)
         refusals.check()
         outputs = [self.tensor(self.values[name]) for name in graph.outputs]
@@ -108,8 +109,8 @@ class Translation:
         for name, y in zip(self.node.outputs, results, strict=False):
             self.bind(name, y)
 
-    def bind(self, name: str, y: Value) -> None:
-        if isinstance(y, Tensor):
+    def bind(self, name: str, y: SavedOperand) -> None:
+        if isinstance(y, SavedTensor):
             shape, kind = self.graph.types[name]
             y.shape, y.dtype = sizes(shape), dtype_of(kind, self.graph.dtype).name
         self.values[name] = y
@@ -166,11 +167,11 @@ class Translation:
 
     # What emitters build with
 
-    def layer(self, kind: str, x: Any, **config: Any) -> Tensor:
+    def layer(self, kind: str, x: Any, **config: object) -> SavedTensor:
         """Call a new layer that has no weights."""
         return self.call(self._new(kind, config), x)
 
-    def weighted(self, kind: str, weights: dict[str, list[Any]], **config: Any) -> Layer:
+    def weighted(self, kind: str, weights: dict[str, list[Any]], **config: object) -> SavedLayer:
         """The layer that holds the node's weights. The calls of a shared op get the same one."""
         node, new = self.node, self._new(kind, {"trainable": not self.frozen} | config)
         layer = self._shared.setdefault((node.name, repr((kind, new.config))), new)
@@ -184,45 +185,45 @@ class Translation:
             )
         return layer
 
-    def call(self, layer: Layer, x: Any, **kwargs: Any) -> Tensor:
-        """Masks are explicit here: one that Keras sends along must reach nothing that uses it."""
+    def call(self, layer: SavedLayer, x: Any, **kwargs: Any) -> SavedTensor:
+        """Call a layer. Masks are passed explicitly, so any implicit mask is dropped first."""
         x, kwargs = map_leaves(self.tensor, (x, kwargs))
         if layer.kind in MASK_BLIND:
-            return Tensor(Call(layer, [x]), masked=x.masked)
+            return SavedTensor(SavedCall(layer, [x]), masked=x.masked)
         if "mask" not in kwargs:
             x, kwargs = map_leaves(self._unmasked, (x, kwargs))
-        return Tensor(Call(layer, [x], kwargs))
+        return SavedTensor(SavedCall(layer, [x], kwargs))
 
-    def operation(self, kind: str, *args: Any, **config: Any) -> Tensor:
+    def operation(self, kind: str, *args: object, **config: object) -> SavedTensor:
         module = f"keras.src.ops.{_MODULES.get(kind, 'numpy')}"
-        layer = Layer(kind, config, self._helper_name(kind), self._source, module=module)
-        return Tensor(Call(layer, map_leaves(self._literal, list(args))))
+        layer = SavedLayer(kind, config, self._helper_name(kind), self._source, module=module)
+        return SavedTensor(SavedCall(layer, map_leaves(self._literal, list(args))))
 
-    def cast(self, x: Value, dtype: str) -> Tensor:
+    def cast(self, x: SavedOperand, dtype: str) -> SavedTensor:
         return self.operation("Cast", x, dtype=dtype)
 
-    def tensor(self, x: Value) -> Tensor:
-        """A constant becomes a tensor only by depending on an input."""
-        if isinstance(x, Tensor):
+    def tensor(self, x: SavedOperand) -> SavedTensor:
+        """The value as a tensor. Keras needs even a constant to be computed from an input."""
+        if isinstance(x, SavedTensor):
             return x
         if x.dtype.kind == "f":
             return self._table(x)
         return self.cast(self.operation("Add", self._zero(), x.astype("int64")), x.dtype.name)
 
-    def assign_name(self, layer: Layer) -> None:
+    def assign_name(self, layer: SavedLayer) -> None:
         """Give a layer the name of the source layer, unless another has it."""
         if self._source not in self._named:
             self._named.add(self._source)
             layer.name, layer.original = self._names.get(self._source, self._source), True
 
-    def _new(self, kind: str, config: dict[str, Any]) -> Layer:
+    def _new(self, kind: str, config: dict[str, Any]) -> SavedLayer:
         config = config | {"dtype": self.graph.dtype}
-        return Layer(kind, config, self._helper_name(kind), self._source)
+        return SavedLayer(kind, config, self._helper_name(kind), self._source)
 
     def _helper_name(self, kind: str) -> str:
         return f"{self._names.get(self._source, self._source)}_{snake_case(kind)}"
 
-    def _unmasked(self, x: Tensor) -> Tensor:
+    def _unmasked(self, x: SavedTensor) -> SavedTensor:
         return self.operation("Multiply", x, 1) if x.masked else x  # operations drop masks
 
     def _literal(self, x: Any) -> Any:
@@ -232,11 +233,11 @@ class Translation:
             return self._table(x)
         return x if x.ndim else x.item()
 
-    def _zero(self) -> Tensor:
+    def _zero(self) -> SavedTensor:
         x = self.inputs[0]
         return self.cast(self.operation("Any", self.operation("ZerosLike", x), axis=None), "int32")
 
-    def _table(self, array: np.ndarray, trained_as: str = "") -> Tensor:
+    def _table(self, array: np.ndarray, trained_as: str = "") -> SavedTensor:
         """Keras has no layer that only holds a weight, but an Embedding of one row comes close."""
         trainable = bool(trained_as) and not self.frozen
         config = {"input_dim": 1, "output_dim": array.size, "trainable": trainable}
@@ -246,10 +247,10 @@ class Translation:
         return self.operation("Reshape", row, newshape=array.shape)
 
     def _finish_layers(self, name: str) -> None:
-        """See that each source layer that ends in this value is found under its name."""
+        """Give the name of each source layer that ends in this value to the layer that makes it."""
         for call in self._ends.get(name, ()):
             self._source, y = call.name, self.values[name]
-            if not isinstance(y, Tensor):
+            if not isinstance(y, SavedTensor):
                 continue
             if name in call.inputs:
                 self._passing[call.name][name] = y
@@ -260,7 +261,7 @@ class Translation:
                 self.bind(name, y)
             self._note_mask(call, y)
 
-    def _note_mask(self, call: LayerCall, y: Tensor) -> None:
+    def _note_mask(self, call: LayerCall, y: SavedTensor) -> None:
         """Remember Keras' own layer for one that starts a mask, which a Sequential needs."""
         if (
             call.kind == "Embedding"
@@ -277,7 +278,7 @@ class Translation:
         self._mask_starts[call.mask] = MaskStart(y.call, layer, x)
 
 
-def _is_operation(call: LayerCall, last: Layer) -> bool:
+def _is_operation(call: LayerCall, last: SavedLayer) -> bool:
     """Whether the source, too, had an operation here, with a name that nobody chose."""
     same = last.is_operation and call.kind == last.kind != "Reshape"
     return same or call.kind.endswith(("OpLambda", "OpLayer"))

@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.targets.keras3.layers import apply_weighted, kernel_and_bias
-from kerasbridge.targets.keras3.network import Tensor
+from kerasbridge.targets.keras3.network import SavedTensor
 from kerasbridge.targets.keras3.operations import cut
-from kerasbridge.targets.keras3.translation import Emitters, Translation, Value
+from kerasbridge.targets.keras3.translation import Emitters, SavedOperand, Translation
 from kerasbridge.targets.refusal import Unsupported
 from reference_engine.functions.activations import LINEAR
 from reference_engine.ops import Conv, ConvLSTM, ConvTranspose, Pool
 
 
 def padding_name(op: Conv | Pool | ConvLSTM) -> str | None:
+    """Keras' name for the op's padding, if it has one."""
     if op.padding == "same":
         return "same"
     if not np.any(op.padding):
@@ -24,13 +25,15 @@ def padding_name(op: Conv | Pool | ConvLSTM) -> str | None:
     return "causal" if causal else None
 
 
-def rank_of(op: Any) -> int:
+def rank_of(op: Conv | ConvTranspose | ConvLSTM | Pool) -> int:
+    """The window's number of axes, or Unsupported if Keras has no such layer."""
     if len(op.size) > 3:
         raise Unsupported(f"Keras has no windows over {len(op.size)} axes")
     return len(op.size)
 
 
-def window_config(op: Any) -> dict[str, Any]:
+def window_config(op: Conv | ConvTranspose | ConvLSTM) -> dict[str, Any]:
+    """The settings that all of Keras' convolutions take."""
     return {
         "kernel_size": op.size,
         "strides": op.strides,
@@ -39,7 +42,9 @@ def window_config(op: Any) -> dict[str, Any]:
     }
 
 
-def _spread(op: Any, arrays: list[np.ndarray], config: dict[str, Any]) -> None:
+def _spread(
+    op: Conv | ConvTranspose | ConvLSTM, arrays: list[np.ndarray], config: dict[str, Any]
+) -> None:
     """Replace dilation, where Keras cannot have it, by zeros in the kernel."""
     kernel = np.zeros(op.window.spans + arrays[0].shape[-2:], op.dtype)
     kernel[tuple(slice(None, None, step) for step in op.dilation)] = arrays[0]
@@ -47,7 +52,7 @@ def _spread(op: Any, arrays: list[np.ndarray], config: dict[str, Any]) -> None:
     config.update(kernel_size=op.window.spans, dilation_rate=1)
 
 
-def _convolution(t: Translation, op: Conv, x: Value) -> Tensor:
+def _convolution(t: Translation, op: Conv, x: SavedOperand) -> SavedTensor:
     rank, arrays, last = rank_of(op), kernel_and_bias(op), op
     config = window_config(op) | {"padding": padding_name(op)}
     if max(op.strides) > 1 and max(op.dilation) > 1:
@@ -78,7 +83,7 @@ def _separable(first: Conv, second: Conv) -> bool:
     return plain and pointwise and padding_name(second) == "valid"
 
 
-def _transposed(t: Translation, op: ConvTranspose, x: Value) -> Tensor:
+def _transposed(t: Translation, op: ConvTranspose, x: SavedOperand) -> SavedTensor:
     arrays, config = kernel_and_bias(op), window_config(op)
     if max(op.dilation) > 1:  # TensorFlow has no such kernel for CPUs
         _spread(op, arrays, config)
@@ -94,7 +99,7 @@ def _transposed(t: Translation, op: ConvTranspose, x: Value) -> Tensor:
     return y
 
 
-def _pool(t: Translation, op: Pool, x: Value) -> Tensor:
+def _pool(t: Translation, op: Pool, x: SavedOperand) -> SavedTensor:
     if max(op.dilation) > 1:
         raise Unsupported("Keras has no dilated pooling")
     kind = f"{'Max' if op.function == 'max' else 'Average'}Pooling{rank_of(op)}D"

@@ -18,6 +18,7 @@ Parts = list[bytes | Array]  # to be written end to end; each array is a row of 
 def write_model(
     graph: GraphProto, initializers: Mapping[str, Array], remark: str | None, path: Path
 ) -> None:
+    """Write the file. `remark` becomes the model's doc string."""
     model = ModelProto(ir_version=IR_VERSION, producer_name="kerasbridge", doc_string=remark)
     model.opset_import.add(domain="", version=OPSET)
     body: Parts = [graph.SerializeToString()]
@@ -31,6 +32,7 @@ def write_model(
 
 
 def check_size(size: int) -> None:
+    """Raise ConversionError if this many bytes do not fit in an ONNX file."""
     if size > MAX_BYTES:
         raise ConversionError(
             f"Cannot export to ONNX: the model takes {size / 2**30:.2f} GiB, and an ONNX file "

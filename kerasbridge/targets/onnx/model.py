@@ -21,6 +21,7 @@ EMITTERS = operators.EMITTERS | windows.EMITTERS | recurrent.EMITTERS | scan.EMI
 
 
 def export(source: Graph, path: Path, expose_state: bool) -> None:
+    """Write the graph as an ONNX file, or raise ConversionError."""
     source = pruned(without_dropout(source))
     check_size(sum(array.nbytes for op in source.ops.values() for array in op.weights.values()))
     graph = simplified(_with_state(source, expose_state), EMITTERS)

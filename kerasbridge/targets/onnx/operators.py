@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.targets.onnx.scope import Emitter, Scope, Value
+from kerasbridge.targets.onnx.scope import Emitter, OnnxValue, Scope
 from kerasbridge.targets.onnx.simplify import FLOAT32_ACTIVATIONS, Stride
 from reference_engine.functions.activations import LINEAR
 from reference_engine.ops.elementwise import Activate, Cast, Constant, Math, Where
@@ -43,7 +43,7 @@ _FUNCTIONS = {
 }
 
 
-def _math(scope: Scope, op: Math, *inputs: Value) -> str:
+def _math(scope: Scope, op: Math, *inputs: OnnxValue) -> str:
     match op.function:
         case "not_equal":
             return scope.add("Not", scope.add("Equal", *inputs))
@@ -57,7 +57,7 @@ def _math(scope: Scope, op: Math, *inputs: Value) -> str:
     return scope.add(_FUNCTIONS.get(op.function, name), *inputs)
 
 
-def _remainder(scope: Scope, a: Value, b: Value) -> str:
+def _remainder(scope: Scope, a: OnnxValue, b: OnnxValue) -> str:
     """With the sign of the divisor. For floats, ONNX has only the sign of the dividend."""
     if a.kind == "int":
         return scope.add("Mod", a, b)
@@ -67,7 +67,7 @@ def _remainder(scope: Scope, a: Value, b: Value) -> str:
     return scope.add("Where", opposed, scope.add("Add", rest, b), rest)
 
 
-def _activate(scope: Scope, op: Activate, x: Value) -> str:
+def _activate(scope: Scope, op: Activate, x: OnnxValue) -> str:
     activation = op.activation
     if activation == LINEAR:
         return x
@@ -82,14 +82,14 @@ def _constant(scope: Scope, op: Constant) -> str:
     return scope.weight(op, "value", lambda: value) if op.shape else scope.constant(value, op.of)
 
 
-def _dense(scope: Scope, op: Dense, x: Value) -> str:
+def _dense(scope: Scope, op: Dense, x: OnnxValue) -> str:
     y = scope.add("MatMul", x, scope.weight(op, "kernel", lambda: op.weights["kernel"]))
     if not op.use_bias and not op.weights["bias"].any():
         return y
     return scope.add("Add", y, scope.weight(op, "bias", lambda: op.weights["bias"][0]))
 
 
-def _embedding(scope: Scope, op: Embedding, x: Value) -> str:
+def _embedding(scope: Scope, op: Embedding, x: OnnxValue) -> str:
     ids = x if x.kind == "int" else scope.cast(x, "int")
     # Gather would count a negative id from the end; one past the end makes the runtime object.
     negative = scope.add("Less", ids, scope.constant(0))
@@ -99,7 +99,7 @@ def _embedding(scope: Scope, op: Embedding, x: Value) -> str:
     )
 
 
-def _einsum(scope: Scope, op: Einsum, a: Value, b: Value) -> str:
+def _einsum(scope: Scope, op: Einsum, a: OnnxValue, b: OnnxValue) -> str:
     left, right, result, start, end = op.layout
     if not end - start == len(left) - end == len(right) - start - 1 == 1:
         return scope.add("Einsum", a, b, equation=op.relettered)
@@ -107,7 +107,7 @@ def _einsum(scope: Scope, op: Einsum, a: Value, b: Value) -> str:
     return scope.transpose(y, result)
 
 
-def _batch_norm(scope: Scope, op: BatchNorm, x: Value) -> str:
+def _batch_norm(scope: Scope, op: BatchNorm, x: OnnxValue) -> str:
     rank = len(x.dims)
     order = [0, *op.axes, *(axis for axis in range(1, rank) if axis not in op.axes)]
     weights = [scope.weight(op, name, array.view) for name, array in op.weights.items()]
@@ -115,7 +115,7 @@ def _batch_norm(scope: Scope, op: BatchNorm, x: Value) -> str:
     return scope.transpose(y, np.argsort(order).tolist())
 
 
-def _layer_norm(scope: Scope, op: LayerNorm, x: Value) -> str:
+def _layer_norm(scope: Scope, op: LayerNorm, x: OnnxValue) -> str:
     order = [*(axis for axis in range(len(x.dims)) if axis not in op.axes), *op.axes]
     gamma, beta = (scope.weight(op, name, array.view) for name, array in op.weights.items())
     y = scope.transpose(x, order)
@@ -123,7 +123,7 @@ def _layer_norm(scope: Scope, op: LayerNorm, x: Value) -> str:
     return scope.transpose(y, np.argsort(order).tolist())
 
 
-def _reduce(scope: Scope, op: Reduce, x: Value) -> str:
+def _reduce(scope: Scope, op: Reduce, x: OnnxValue) -> str:
     keep = int(op.keepdims)
     if op.function.startswith("arg"):
         return scope.add(f"Arg{op.function[3:].capitalize()}", x, axis=op.axes[0], keepdims=keep)
@@ -136,7 +136,7 @@ def _reduce(scope: Scope, op: Reduce, x: Value) -> str:
     return scope.add(f"Reduce{op.function.capitalize()}", x, axes=op.axes, keepdims=keep)
 
 
-def _reshape(scope: Scope, op: Reshape, x: Value, like: Value | None = None) -> str:
+def _reshape(scope: Scope, op: Reshape, x: OnnxValue, like: OnnxValue | None = None) -> str:
     # A -1 that has a known size is spelled out, since it is ambiguous beside an empty axis.
     pairs = zip(op.shape, op.infer(x.type, (like or x).type)[0].shape, strict=True)
     target = [dim if isinstance(dim, int) else size for size, dim in pairs]
@@ -150,27 +150,28 @@ def _reshape(scope: Scope, op: Reshape, x: Value, like: Value | None = None) -> 
     return scope.add("Reshape", x, scope.add("Gather", sizes, scope.constant(picks)), allowzero=1)
 
 
-def _slice(scope: Scope, op: Slice, x: Value) -> str:
+def _slice(scope: Scope, op: Slice, x: OnnxValue) -> str:
     first, last = (0, END) if op.step > 0 else (END, -END)
     bounds = first if op.start is None else op.start, last if op.stop is None else op.stop
     return scope.add("Slice", x, *(scope.constant([n]) for n in (*bounds, op.axis, op.step)))
 
 
-def _skip(scope: Scope, op: Skip, x: Value, count: Value) -> str:
+def _skip(scope: Scope, op: Skip, x: OnnxValue, count: OnnxValue) -> str:
     step = op.step if isinstance(op, Stride) else 1
     return scope.add("Slice", x, count, *(scope.constant([n]) for n in (END, op.axis, step)))
 
 
-def _pad(scope: Scope, op: Pad, x: Value) -> str:
+def _pad(scope: Scope, op: Pad, x: OnnxValue) -> str:
     widths = scope.constant(np.transpose(op.widths).ravel())
     return scope.add("Pad", x, widths, scope.constant(op.value, x.kind))
 
 
 def arange(scope: Scope, stop: str) -> str:
+    """The integers from 0 up to the value `stop`."""
     return scope.add("Range", scope.constant(0), stop, scope.constant(1))
 
 
-def _repeat(scope: Scope, op: Repeat, x: Value) -> str:
+def _repeat(scope: Scope, op: Repeat, x: OnnxValue) -> str:
     count = scope.constant(op.count)
     places = arange(scope, scope.add("Mul", scope.size(x, op.axis), count))
     return scope.add("Gather", x, scope.add("Div", places, count), axis=op.axis)

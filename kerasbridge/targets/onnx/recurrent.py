@@ -13,7 +13,7 @@ from onnx import TensorProto
 from kerasbridge.gates import reorder
 from kerasbridge.targets.cells import bias_rows
 from kerasbridge.targets.onnx.operators import arange
-from kerasbridge.targets.onnx.scope import Emitter, Scope, Value
+from kerasbridge.targets.onnx.scope import Emitter, OnnxValue, Scope
 from kerasbridge.targets.onnx.simplify import FLOAT32_ACTIVATIONS
 from reference_engine.functions.activations import Activation
 from reference_engine.ops.recurrent import GRU, LSTM, Recurrent, SimpleRNN
@@ -64,9 +64,9 @@ class _Packing:
 def _recurrent(
     scope: Scope,
     given: Recurrent | tuple[Recurrent, ...],
-    x: Value,
-    mask: Value | None = None,
-    *initial: Value,
+    x: OnnxValue,
+    mask: OnnxValue | None = None,
+    *initial: OnnxValue,
 ) -> list[list[str]]:
     """One op, or a forward and a backward one with the initial states of both."""
     ops = given if isinstance(given, tuple) else (given,)
@@ -128,7 +128,7 @@ def _attributes(ops: Sequence[Recurrent]) -> dict[str, Any]:
     alphas = [1.0 if a.name == "linear" else a.parameter for a in used]
     return {
         "hidden_size": op.units,
-        "direction": "bidirectional" if ops[1:] else "reverse" if op.reverse else "forward",
+        "direction": "bidirectional" if len(ops) > 1 else "reverse" if op.reverse else "forward",
         "activations": [
             "Affine" if a.name == "linear" else FLOAT32_ACTIVATIONS[a.name] for a in used
         ],

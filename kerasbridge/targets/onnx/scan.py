@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from kerasbridge.targets.onnx.scope import Emitter, Scope, Value, describe
+from kerasbridge.targets.onnx.scope import Emitter, OnnxValue, Scope, describe
 from kerasbridge.targets.onnx.simplify import simplified
 from reference_engine.ir.graph import Input
 from reference_engine.ir.shapes import TensorType
@@ -13,21 +13,21 @@ from reference_engine.ops import Op, Scan
 
 
 def _scan(
-    scope: Scope, op: Scan, x: Value, mask: Value | None = None, *initial: Value
+    scope: Scope, op: Scan, x: OnnxValue, mask: OnnxValue | None = None, *initial: OnnxValue
 ) -> list[str]:
     state = list(initial) or _inline(scope, Scan.zeros, op, [x])
     sequences = [x] if mask is None else [x, mask]
     types = [TensorType(shape) for shape in op.state_shapes(x.dims)]
     types += [TensorType((s.dims[0], *s.dims[2:]), s.kind) for s in sequences]
     body = scope.inner()
-    inputs = [Value.of(scope.names.claim(f"{body.prefix}/input"), t) for t in types]
+    inputs = [OnnxValue.of(scope.names.claim(f"{body.prefix}/input"), t) for t in types]
     body.proto.input.extend(describe(v, scope.dtype(v.kind), v.dims) for v in inputs)
     results = _inline(body, _step, op, inputs)
-    for y in results + results[: op.return_sequences]:
+    for y in [*results, results[0]] if op.return_sequences else results:
         body.expose(y, scope.names.claim(f"{body.prefix}/output"))
     outputs = scope.add_all(
         "Scan",
-        len(state) + op.return_sequences,
+        len(body.proto.output),
         *state,
         *(_swap(scope, sequence, len(sequence.dims)) for sequence in sequences),
         body=body.close(),
@@ -52,8 +52,8 @@ def _swap(scope: Scope, x: str, rank: int) -> str:
 
 
 def _inline(
-    scope: Scope, function: Callable[..., Outputs], op: Scan, inputs: Sequence[Value]
-) -> list[Value]:
+    scope: Scope, function: Callable[..., Outputs], op: Scan, inputs: Sequence[OnnxValue]
+) -> list[OnnxValue]:
     """Emit `function(op, *inputs)`. The calls of a shared layer share a trace, and so weights."""
     specs = tuple(Input(f"input_{index}", x.dims, x.kind) for index, x in enumerate(inputs))
     graph = scope.shared.once(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from kerasbridge.targets.cells import bidirectional_pairs
@@ -24,7 +25,7 @@ _FLOAT32_ONLY = {
 }
 
 
-class Value(str):
+class OnnxValue(str):
     """The name of an ONNX value, with the type that it has in the engine's graph."""
 
     type: TensorType
@@ -32,7 +33,7 @@ class Value(str):
     kind: Kind
 
     @classmethod
-    def of(cls, name: str, value_type: TensorType) -> "Value":
+    def of(cls, name: str, value_type: TensorType) -> "OnnxValue":
         value = cls(name)
         value.dims, value.kind = value.type = value_type
         return value
@@ -63,6 +64,8 @@ class Shared:
 
 
 class Scope:
+    """Collects nodes for `proto`. `add` takes and gives the names of values."""
+
     def __init__(self, proto: GraphProto, shared: Shared, prefix: str) -> None:
         self.proto, self.shared = proto, shared
         self.precision, self.names = shared.precision, shared.names
@@ -75,17 +78,19 @@ class Scope:
         name = self.names.claim(f"{self.prefix}/step")
         return Scope(GraphProto(name=name), self.shared, name)
 
-    def run(self, graph: Graph, inputs: Sequence[str]) -> list[Value]:
+    def run(self, graph: Graph, inputs: Sequence[str]) -> list[OnnxValue]:
         """Emit the model's nodes, and return its outputs. What is refused is collected."""
         return self._walk(graph, inputs, self._attempt)
 
-    def include(self, graph: Graph, inputs: Sequence[str]) -> list[Value]:
+    def include(self, graph: Graph, inputs: Sequence[str]) -> list[OnnxValue]:
         """The same for a graph that is part of the node being emitted."""
         return self._walk(graph, inputs, self._emit)
 
-    def _walk(self, graph: Graph, inputs: Sequence[str], emit: Callable[..., Any]) -> list[Value]:
+    def _walk(
+        self, graph: Graph, inputs: Sequence[str], emit: Callable[..., Any]
+    ) -> list[OnnxValue]:
         names = [spec.name for spec in graph.inputs]
-        values = {n: Value.of(x, graph.types[n]) for n, x in zip(names, inputs, strict=True)}
+        values = {n: OnnxValue.of(x, graph.types[n]) for n, x in zip(names, inputs, strict=True)}
         mirrors = bidirectional_pairs(graph)
         for node in graph.nodes:
             if node.outputs[0] in values:  # the backward half of a pair
@@ -93,22 +98,24 @@ class Scope:
             together = [node, *filter(None, [mirrors.get(node.outputs[0])])]
             outputs = [name for member in together for name in member.outputs]
             for name, result in zip(outputs, emit(together, values) or outputs, strict=True):
-                values[name] = Value.of(result, graph.types[name])
+                values[name] = OnnxValue.of(result, graph.types[name])
         return [values[name] for name in graph.outputs]
 
-    def _attempt(self, together: list[Node], values: Mapping[str, Value]) -> list[str] | None:
+    def _attempt(self, together: list[Node], values: Mapping[str, OnnxValue]) -> list[str] | None:
         self.prefix = together[0].name
         with self.shared.refusals.collecting(together[0].layer):
             return self._emit(together, values)
         return None
 
-    def _emit(self, together: list[Node], values: Mapping[str, Value]) -> list[str]:
+    def _emit(self, together: list[Node], values: Mapping[str, OnnxValue]) -> list[str]:
         inputs = operands(together[0], values)
         inputs += [x for mirror in together[1:] for x in operands(mirror, values)[2:]]
         ops: Any = together[0].op if len(together) == 1 else tuple(node.op for node in together)
         return leaves(emitter_for(together[0].op, self.shared.emitters)(self, ops, *inputs))
 
-    def add_all(self, kind: str, count: int, *inputs: str | None, **attributes: Any) -> list[str]:
+    def add_all(
+        self, kind: str, count: int, *inputs: str | None, **attributes: object
+    ) -> list[str]:
         if self.precision == "float64" and kind in _FLOAT32_ONLY:
             raise Unsupported(
                 f"onnxruntime has no float64 {kind}; export kerasbridge.load(..., dtype='float32')"
@@ -118,11 +125,13 @@ class Scope:
         self._append(kind, [x or "" for x in inputs], outputs, **attributes)
         return outputs
 
-    def _append(self, kind: str, inputs: list[str], outputs: list[str], **attributes: Any) -> None:
+    def _append(
+        self, kind: str, inputs: list[str], outputs: list[str], **attributes: object
+    ) -> None:
         proto = helper.make_node(kind, inputs, outputs, outputs[0], **attributes)
         self._nodes.append(_Emitted(inputs, outputs, proto))
 
-    def add(self, kind: str, *inputs: str | None, **attributes: Any) -> str:
+    def add(self, kind: str, *inputs: str | None, **attributes: object) -> str:
         return self.add_all(kind, 1, *inputs, **attributes)[0]
 
     def dtype(self, kind: Kind) -> np.dtype[Any]:
@@ -135,7 +144,7 @@ class Scope:
         """An array made from an op's weights, stored once however often the op is called."""
         return self._store((op, name), f"{self.prefix}/{name}", make)
 
-    def constant(self, value: Any, kind: Kind = "int") -> str:
+    def constant(self, value: ArrayLike, kind: Kind = "int") -> str:
         array = np.asarray(value).astype(self.dtype(kind))
         return self._store((kind, array.shape, array.tobytes()), "constant", lambda: array)
 
@@ -165,7 +174,7 @@ class Scope:
     def size(self, x: str, axis: int) -> str:
         return self.add("Gather", self.add("Shape", x), self.constant(axis))
 
-    def expose(self, value: Value, name: str) -> None:
+    def expose(self, value: OnnxValue, name: str) -> None:
         self._append("Identity", [value], [name])
         self.proto.output.append(describe(name, self.dtype(value.kind), value.dims))
 
@@ -180,6 +189,7 @@ class Scope:
 
 
 def describe(name: str, dtype: np.dtype[Any], shape: Shape) -> ValueInfoProto:
+    """The declaration of a graph's input or output."""
     element = helper.np_dtype_to_tensor_dtype(dtype)
     return helper.make_tensor_value_info(name, element, [_dimension(dim) for dim in shape])
 

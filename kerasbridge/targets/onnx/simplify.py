@@ -70,6 +70,7 @@ class Stride(Skip):
 
 
 def simplified(graph: Graph, emitted: Collection[type[Op]]) -> Graph:
+    """The graph with only ops of the `emitted` types, in forms that ONNX computes exactly."""
     graph = decomposed(rewritten(graph, masked_steps_show_state), partial(_stays, emitted))
     graph = rewritten(graph, _windows, first_of(_keeping_nan, spelled_activations(lambda a: True)))
     native = FLOAT32_ACTIVATIONS if graph.dtype == "float32" else ACTIVATIONS
@@ -104,7 +105,7 @@ def has_native_node(op: Op) -> bool:
 
 
 def _keeping_nan(node: Node, *inputs: Any) -> Any:
-    """onnxruntime's cells turn NaN into plausible numbers; in Keras it fills the row's state."""
+    """Add the nodes that spread NaN through a row's state, as Keras does and onnxruntime not."""
     op: Any = node.op
     if not has_native_node(op):
         return None

@@ -4,13 +4,19 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.targets.onnx.scope import Emitter, Scope, Value
+from kerasbridge.targets.onnx.scope import Emitter, OnnxValue, Scope
 from kerasbridge.targets.refusal import Unsupported
 from reference_engine.ops.windows import Conv, ConvTranspose, Padding, Pool
 
 
-def _slide(
-    scope: Scope, kind: str, op: Any, padding: Padding, x: Value, *weights: str, **attributes: Any
+def _windowed(
+    scope: Scope,
+    kind: str,
+    op: Conv | ConvTranspose | Pool,
+    padding: Padding,
+    x: OnnxValue,
+    *weights: str,
+    **attributes: object,
 ) -> str:
     if padding == "same":
         attributes["auto_pad"] = "SAME_UPPER"
@@ -29,18 +35,18 @@ def _weights(scope: Scope, op: Conv | ConvTranspose) -> list[str]:
     return [kernel, scope.weight(op, "bias", lambda: op.weights["bias"])]
 
 
-def _conv(scope: Scope, op: Conv, x: Value) -> str:
-    return _slide(scope, "Conv", op, op.padding, x, *_weights(scope, op), group=op.groups)
+def _conv(scope: Scope, op: Conv, x: OnnxValue) -> str:
+    return _windowed(scope, "Conv", op, op.padding, x, *_weights(scope, op), group=op.groups)
 
 
-def _conv_transpose(scope: Scope, op: ConvTranspose, x: Value) -> str:
-    return _slide(scope, "ConvTranspose", op, op.crop, x, *_weights(scope, op))
+def _conv_transpose(scope: Scope, op: ConvTranspose, x: OnnxValue) -> str:
+    return _windowed(scope, "ConvTranspose", op, op.crop, x, *_weights(scope, op))
 
 
-def _pool(scope: Scope, op: Pool, x: Value) -> str:
+def _pool(scope: Scope, op: Pool, x: OnnxValue) -> str:
     if len(op.size) > 3 or (op.function == "mean" and max(op.dilation) > 1):
         raise Unsupported("ONNX has neither dilated average pooling nor pooling beyond three axes")
-    return _slide(scope, "MaxPool" if op.function == "max" else "AveragePool", op, op.padding, x)
+    return _windowed(scope, "MaxPool" if op.function == "max" else "AveragePool", op, op.padding, x)
 
 
 EMITTERS: dict[Any, Emitter] = {Conv: _conv, ConvTranspose: _conv_transpose, Pool: _pool}

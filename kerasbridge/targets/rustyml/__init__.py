@@ -10,6 +10,7 @@ from reference_engine.ir.graph import Graph
 
 
 def write(graph: Graph, path: Path) -> None:
+    """Fill the folder at `path` with the package."""
     stack = translate(graph)
     rust = source.model_rs(stack, known_answer(stack))
     (path / "model.rs").write_text(rust, encoding="utf-8")

@@ -21,6 +21,8 @@ _STEP, _PERIOD = 37, 101
 
 
 class KnownAnswer(NamedTuple):
+    """What `model.rs` checks itself against."""
+
     input_shape: tuple[int, ...]
     formula: str  # the input's element `i`, in Rust
     output_shape: tuple[int, ...]
@@ -30,6 +32,7 @@ class KnownAnswer(NamedTuple):
 
 
 def known_answer(stack: Stack) -> KnownAnswer:
+    """The engine's output for the first of a few inputs on which it is finite."""
     shape = (_ROWS, *(n or _STEPS for n in stack.input_shape))
     model = Model(stack.graph, "numpy")
     for formula, x in _inputs(stack, math.prod(shape)):

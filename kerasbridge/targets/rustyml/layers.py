@@ -1,5 +1,6 @@
 """From a graph to the layers of a RustyML Sequential, or to everything that stands in the way."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from reference_engine.ir.graph import Graph, Input, Node
 from reference_engine.ir.shapes import Free, Shape, TensorType
 from reference_engine.ops.recurrence import has_mask
 from reference_engine.passes.prune import pruned
+
+Fixed = tuple[int, ...]  # the shape of a value for one sample
 
 _OTHER_TARGETS = "The ONNX and PyTorch exports have none of these limits."
 _MASKS = "it makes or uses a mask, and RustyML has no masks"
@@ -38,6 +41,8 @@ _PARAMETERS = {"leaky_relu": ("LeakyReLU", "negative_slope"), "elu": ("ELU", "al
 
 @dataclass
 class RustLayer:
+    """A layer's entry in the weights file, and the Rust that constructs it."""
+
     stored: StoredLayer
     arguments: list[object]  # of `new`, apart from the activation
     activation: str | None = None
@@ -51,12 +56,15 @@ class RustLayer:
 
 
 class Stack(NamedTuple):
+    """A graph as the layers of a RustyML Sequential."""
+
     graph: Graph
     layers: list[RustLayer]
     input_shape: tuple[int | None, ...]  # without the batch axis; None where any length will do
 
 
 def translate(graph: Graph) -> Stack:
+    """The graph's layers, or a ConversionError that names all that RustyML lacks."""
     graph = pruned(graph)
     stacker, refusals = _Stacker(graph), Refusals("RustyML")
     _check_ends(graph, refusals)
@@ -71,7 +79,7 @@ def translate(graph: Graph) -> Stack:
     return Stack(graph, stacker.layers, tuple(n if isinstance(n, int) else None for n in shape[1:]))
 
 
-def literal(number: Any) -> str:
+def literal(number: float | None) -> str:
     """The shortest Rust literal that gives this float32."""
     return str(np.float32(number))
 
@@ -114,7 +122,7 @@ def _sample_types(graph: Graph) -> dict[str, TensorType]:
     )
 
 
-def _text(shape: Any) -> str:
+def _text(shape: Sequence[int | None]) -> str:
     return f"({', '.join(map(str, shape))})"
 
 
@@ -196,7 +204,7 @@ class _Stacker:
         stored = StoredLayer(op.kind, _text((None, op.units)), list(op.weights.values()))
         return RustLayer(stored, [op.input_dim, op.units], _activation(op.activation))
 
-    def convolution(self, op: ops.Conv, x: Any, y: Any) -> RustLayer:
+    def convolution(self, op: ops.Conv, x: Fixed, y: Fixed) -> RustLayer:
         if op.window.spans != op.size:
             raise Unsupported("RustyML has no dilation")
         suffix = "?"
@@ -209,7 +217,7 @@ class _Stacker:
         stored = StoredLayer("Conv1D", _text(y), list(op.weights.values()))
         return RustLayer(stored, arguments, _activation(op.activation), suffix)
 
-    def pooling(self, op: ops.Pool, x: Any, y: Any) -> RustLayer:
+    def pooling(self, op: ops.Pool, x: Fixed, y: Fixed) -> RustLayer:
         if not op.strides == op.size == op.window.spans or op.padding != ((0, 0),):
             raise Unsupported(
                 "the export pools only without padding, in strides of the pool's size"
@@ -218,7 +226,9 @@ class _Stacker:
             StoredLayer("MaxPooling1D", _text(y)), [op.size[0], self.shape_argument(x)]
         )
 
-    def per_feature(self, node: Node, op: Any, x: Any) -> RustLayer:
+    def per_feature(
+        self, node: Node, op: ops.BatchNorm | ops.LayerNorm | ops.PReLU, x: Fixed
+    ) -> RustLayer:
         self.require_fixed(node)
         arrays, shape = list(op.weights.values()), self.shape_argument(x)
         if isinstance(op, ops.PReLU):
@@ -232,7 +242,7 @@ class _Stacker:
         stored = StoredLayer(f"{op.kind}alization", _text(x), arrays)
         return RustLayer(stored, [shape, *momentum, literal(op.epsilon)])
 
-    def activate(self, node: Node, activation: Activation, x: Any) -> RustLayer | None:
+    def activate(self, node: Node, activation: Activation, x: Fixed) -> RustLayer | None:
         if activation.name == "softmax":
             return RustLayer(StoredLayer("Softmax", _NO_SHAPE), [], suffix="")
         last = next((it for it in reversed(self.layers) if it.stored.kind != "Dropout"), None)
@@ -255,7 +265,7 @@ class _Stacker:
         op = ops.Conv(**window, channels=x[2], filters=x[2], activation=activation, weights=weights)
         return self.convolution(op, x, x)
 
-    def reshape(self, node: Node, x: Any, y: Any) -> RustLayer:
+    def reshape(self, node: Node, x: Fixed, y: Fixed) -> RustLayer:
         rows = {self.graph.types[name].shape[:1] for name in (str(node.inputs[0]), *node.outputs)}
         if len(rows) > 1 or len(y) < 2:
             raise Unsupported("it reshapes the batch axis, which RustyML keeps")
@@ -272,7 +282,7 @@ class _Stacker:
         reshaped = last is not None and (last.stored.kind, last.label) == ("Reshape", node.layer)
         return reshaped and self.kinds.get(node.layer) == "RepeatVector" and len(shape) == 3
 
-    def shape_argument(self, shape: Any) -> str:
+    def shape_argument(self, shape: Sequence[int | None]) -> str:
         self.sized |= len(shape) > 2
         return f"vec!{list(shape)}"
 
@@ -282,7 +292,7 @@ class _Stacker:
             raise Unsupported("RustyML fixes its input's length, and the model declares none")
 
 
-def _dense(op: ops.Dense, x: Any) -> RustLayer:
+def _dense(op: ops.Dense, x: Fixed) -> RustLayer:
     if len(x) != 2:
         raise Unsupported("RustyML's Dense takes only (batch, features), and no sequences")
     stored = StoredLayer("Dense", _text((None, op.units)), list(op.weights.values()))

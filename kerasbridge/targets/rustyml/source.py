@@ -26,6 +26,7 @@ ndarray = "0.17"
 
 
 def model_rs(stack: Stack, answer: KnownAnswer) -> str:
+    """The text of `model.rs`."""
     accepted = ", ".join(["batch", *(str(size or "any length") for size in stack.input_shape)])
     samples = textwrap.fill(
         " ".join(f"{literal(value)}," for value in answer.samples),

@@ -6,6 +6,7 @@ from reference_engine.ir.graph import Graph
 
 
 def write(graph: Graph, path: Path) -> None:
+    """Fill the folder at `path`, or raise ConversionError."""
     from kerasbridge.targets.torch.model_file import model_py
     from kerasbridge.targets.torch.weights_file import write_weights
 

@@ -43,9 +43,11 @@ def _parts(activation: Activation) -> list[str]:
 
 
 def literal(number: float) -> str:
+    """The number as Python."""
     return str(float(number)).replace("inf", "torch.inf").replace("nan", "torch.nan")
 
 
 def applied(activation: Activation, x: str) -> str:
+    """Python for the activation of the expression `x`."""
     function, *arguments = _parts(activation)
     return x if activation == LINEAR else call(function, x, *arguments)

@@ -1,4 +1,4 @@
-"""The statements of `forward`, written with numbered slots and then tidied as a person would.
+"""The statements of `forward`, written with numbered slots and then tidied.
 
 Unused statements go, short ones of one layer are joined, and a variable is reused once its value
 is dead, which also lets torch free that value.
@@ -39,6 +39,8 @@ class _Statement:
 
 
 class Body:
+    """The statements of one method. `lines` gives their text."""
+
     def __init__(self, names: Names) -> None:
         self._names = names
         self._statements: list[_Statement] = []

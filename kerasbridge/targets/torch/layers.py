@@ -1,7 +1,6 @@
 """Dense, embedding, normalising and activation layers."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -10,14 +9,18 @@ from kerasbridge.targets.torch.program import Program, call, channels_first, emi
 from reference_engine import ops
 from reference_engine.ir.graph import Node
 
+Biased = ops.Dense | ops.Conv | ops.ConvTranspose | ops.Recurrent
+
 _SMALLEST_EPSILON = 1e-37  # torch refuses zero
 
 
-def has_bias(op: Any) -> bool:
+def has_bias(op: Biased) -> bool:
+    """Whether the op's module needs a bias."""
     return op.use_bias or any(op.weights[name].any() for name in op.weights if "bias" in name)
 
 
-def weight_and_bias(op: Any, weight: np.ndarray) -> dict[str, np.ndarray]:
+def weight_and_bias(op: Biased, weight: np.ndarray) -> dict[str, np.ndarray]:
+    """The state dictionary of the op's module, whose `weight` is given."""
     return {"weight": weight, **({"bias": op.weights["bias"].ravel()} if has_bias(op) else {})}
 
 
@@ -28,7 +31,7 @@ def linear(program: Program, name: str, op: ops.Dense) -> str:
 
 
 @emits(ops.Dense)
-def dense(program: Program, node: Node, op: ops.Dense) -> None:
+def _dense(program: Program, node: Node, op: ops.Dense) -> None:
     module = linear(program, node.name, op)
     program.define(
         node.outputs[0], applied(op.activation, call(module, program.read(node.inputs[0])))
@@ -36,7 +39,7 @@ def dense(program: Program, node: Node, op: ops.Dense) -> None:
 
 
 @emits(ops.Embedding)
-def embedding(program: Program, node: Node, op: ops.Embedding) -> None:
+def _embedding(program: Program, node: Node, op: ops.Embedding) -> None:
     constructor = call("nn.Embedding", op.input_dim, op.output_dim)
     module = program.module(node.name, constructor, lambda: {"weight": op.weights["embeddings"]})
     cast = "" if program.graph.types[str(node.inputs[0])].kind == "int" else ".long()"
@@ -44,7 +47,7 @@ def embedding(program: Program, node: Node, op: ops.Embedding) -> None:
 
 
 @emits(ops.BatchNorm)
-def batch_norm(program: Program, node: Node, op: ops.BatchNorm) -> None:
+def _batch_norm(program: Program, node: Node, op: ops.BatchNorm) -> None:
     keys = ("weight", "bias", "running_mean", "running_var")
 
     def weights() -> dict[str, np.ndarray]:
@@ -65,8 +68,8 @@ def batch_norm(program: Program, node: Node, op: ops.BatchNorm) -> None:
 
 
 @emits(ops.LayerNorm)
-def layer_norm(program: Program, node: Node, op: ops.LayerNorm) -> None:
-    shape = op.shape if op.shape[1:] else op.shape[0]
+def _layer_norm(program: Program, node: Node, op: ops.LayerNorm) -> None:
+    shape = op.shape if len(op.shape) > 1 else op.shape[0]
     constructor = call("nn.LayerNorm", shape, eps=literal(op.epsilon))
     weights = {"weight": op.weights["gamma"], "bias": op.weights["beta"]}
     module = program.module(node.name, constructor, lambda: weights)
@@ -75,7 +78,7 @@ def layer_norm(program: Program, node: Node, op: ops.LayerNorm) -> None:
 
 
 @emits(ops.Activate)
-def activate(program: Program, node: Node, op: ops.Activate) -> None:
+def _activate(program: Program, node: Node, op: ops.Activate) -> None:
     order = program.value(node.inputs[0]).order if op.activation.elementwise else None
     program.define(
         node.outputs[0], applied(op.activation, program.read(node.inputs[0], order)), order
@@ -83,7 +86,7 @@ def activate(program: Program, node: Node, op: ops.Activate) -> None:
 
 
 @emits(ops.Dropout)
-def dropout(program: Program, node: Node, op: ops.Dropout) -> None:
+def _dropout(program: Program, node: Node, op: ops.Dropout) -> None:
     (x,), kind = node.inputs, "nn.AlphaDropout" if op.style == "alpha" else "nn.Dropout"
     order = program.value(x).order
     if op.style == "spatial":
@@ -93,14 +96,14 @@ def dropout(program: Program, node: Node, op: ops.Dropout) -> None:
 
 
 @emits(ops.PReLU)
-def prelu(program: Program, node: Node, op: ops.PReLU) -> None:
+def _prelu(program: Program, node: Node, op: ops.PReLU) -> None:
     alpha = program.tensor(f"{node.name}/alpha", op.weights["alpha"], trainable=True)
     x = program.read(node.inputs[0])
     program.define(node.outputs[0], f"torch.where({x} < 0, {alpha} * {x}, {x})")
 
 
 @emits(ops.Attention)
-def attention(program: Program, node: Node, op: ops.Attention) -> None:
+def _attention(program: Program, node: Node, op: ops.Attention) -> None:
     operands = [program.read(name) for name in node.inputs if name]
     slots = [program.body.slot(), program.body.slot("weights")]
     expression = call("attend", *operands, causal=unless(op.causal, False))

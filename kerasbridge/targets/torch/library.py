@@ -29,6 +29,7 @@ def _contents() -> tuple[dict[str, str], dict[str, tuple[str, str]]]:
 
 
 def names() -> set[str]:
+    """Every global name that generated code may use."""
     return {"torch"}.union(*_contents())
 
 

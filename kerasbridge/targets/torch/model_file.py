@@ -64,10 +64,10 @@ def _model_class(graph: Graph, program: Program, variables: list[str]) -> str:
         program.body.add("", call("self.remember", key, state), program.layer)
     keys, rows = output_keys(graph), Model(graph, "numpy").stateful_batch
     returned = "dict(zip(OUTPUTS, {}))" if keys else "{}"
-    result = f"[{', '.join(outputs)}]" if outputs[1:] or keys else outputs[0]
+    result = f"[{', '.join(outputs)}]" if len(outputs) > 1 or keys else outputs[0]
     lines = program.body.lines(result if rows else returned.format(result))
     accept = "accept(self, inputs, INPUTS)"
-    targets = ", ".join(variables) if variables[1:] else f"({variables[0]},)"
+    targets = ", ".join(variables) if len(variables) > 1 else f"({variables[0]},)"
     declarations = [wrapped(*declaration) for declaration in program.declarations]
     methods = {"__init__(self) -> None": ["super().__init__()", *declarations]}
     if rows:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from copy import copy
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from kerasbridge.targets.torch.naming import BUILTINS, MODULE_ATTRIBUTES, identi
 from reference_engine.ir.graph import Graph, Node
 from reference_engine.ops import Constant, Op, Scan
 
+T = TypeVar("T")
 Order = tuple[int, ...]
 Emitter = Callable[..., None]  # takes the program, the node and its op
 DTYPE = "_dtype"  # stands for `Program.dtype` until all weights are declared
@@ -21,6 +22,8 @@ EMITTERS: dict[type[Op], Emitter] = {}
 
 
 def emits(*kinds: type[Op]) -> Callable[[Emitter], Emitter]:
+    """Register a function as the emitter for these types of op."""
+
     def register(emitter: Emitter) -> Emitter:
         EMITTERS.update(dict.fromkeys(kinds, emitter))
         return emitter
@@ -28,7 +31,7 @@ def emits(*kinds: type[Op]) -> Callable[[Emitter], Emitter]:
     return register
 
 
-class Value(NamedTuple):
+class TorchValue(NamedTuple):
     """A tensor whose dimension `i` is the graph's axis `order[i]`.
 
     The graph is channels-last and torch is channels-first. Values stay as torch left them until
@@ -45,11 +48,14 @@ def call(function: str, *arguments: object, **options: object) -> str:
     return f"{function}({', '.join([*map(str, arguments), *named])})"
 
 
-def unless(value: Any, default: Any) -> Any:
+def unless(value: T, default: object) -> T | None:
+    """`value`, or None where it is the default, so that `call` leaves it out."""
     return None if value == default else value
 
 
 class Program:
+    """What the emitters write to, for one graph."""
+
     def __init__(self, graph: Graph, states: Collection[str]) -> None:
         """`states` are the inputs that the module keeps itself between calls."""
         self.refusals, self.is_frozen = Refusals("PyTorch"), graph.is_frozen
@@ -75,10 +81,10 @@ class Program:
         self.body = Body(
             identifiers({*library.names(), *BUILTINS, "self", "inputs", "INPUTS", "OUTPUTS"})
         )
-        self.values: dict[str, Value] = {}
-        self.constants: dict[str, Node] = {}  # declared on first use; many never need to be
+        self.values: dict[str, TorchValue] = {}
+        self.constants: dict[str, Node] = {}  # declared on first use, unless written as literals
         self.twins: dict[str, Node] = {}  # see `recurrent.pair_directions`
-        self.joined: dict[tuple[str | None, ...], str] = {}  # by its parts, what torch gave whole
+        self.joined: dict[tuple[str | None, ...], str] = {}  # two directions, already joined
 
     def method(self, graph: Graph) -> Self:
         """A further method of the same module."""
@@ -147,20 +153,21 @@ class Program:
 
     # Values
 
-    def rank(self, name: Any) -> int:
-        return self.graph.types[name].rank
+    def rank(self, name: str | None) -> int:
+        return self.graph.types[str(name)].rank
 
-    def plain(self, name: Any) -> Order:
+    def plain(self, name: str | None) -> Order:
         return tuple(range(self.rank(name)))
 
-    def value(self, name: Any) -> Value:
+    def value(self, name: str | None) -> TorchValue:
+        assert name is not None
         if name not in self.values:
             node = self.constants[name]
             attribute = self.tensor(node.name, node.op.weights["value"], _is_weight(node))
-            self.values[name] = Value(attribute, self.plain(name))
+            self.values[name] = TorchValue(attribute, self.plain(name))
         return self.values[name]
 
-    def read(self, name: Any, order: Order | None = None) -> str:
+    def read(self, name: str | None, order: Order | None = None) -> str:
         """The value with its axes in `order`, or else as the graph has them."""
         text, stored = self.value(name)
         moves = [stored.index(axis) for axis in order or self.plain(name)]
@@ -173,9 +180,9 @@ class Program:
             return f"{text}.movedim(-1, 1)"
         return call(f"{text}.permute", *moves)
 
-    def number(self, name: Any) -> str | None:
+    def number(self, name: str | None) -> str | None:
         """The value as a Python literal, if it is a single fixed number."""
-        node = self.constants.get(name)
+        node = self.constants.get(str(name))
         if node is None or self.rank(name) or _is_weight(node):
             return None
         number = node.op.weights["value"][()]
@@ -191,7 +198,7 @@ class Program:
         slot = (
             expression if expression.isidentifier() else self.assign(expression, self.family(name))
         )
-        self.values[name] = Value(slot, tuple(order or self.plain(name)))
+        self.values[name] = TorchValue(slot, tuple(order or self.plain(name)))
 
     def family(self, name: str) -> str:
         return "mask" if self.graph.types[name].kind == "bool" else "x"
@@ -202,4 +209,5 @@ def _is_weight(node: Node) -> bool:
 
 
 def channels_first(rank: int) -> Order:
+    """torch's order of the axes of a channels-last value."""
     return (0, rank - 1, *range(1, rank - 1))

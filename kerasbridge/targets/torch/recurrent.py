@@ -13,18 +13,19 @@ from reference_engine.functions.activations import SIGMOID, TANH, Activation
 from reference_engine.ir.graph import Node
 from reference_engine.ir.shapes import free
 from reference_engine.ir.tensor import Outputs, Tensor
-from reference_engine.ops import Recurrence, Recurrent, SimpleRNN
+from reference_engine.ops import GRU, Op, Recurrence, Recurrent, SimpleRNN
 from reference_engine.ops.recurrence import has_mask
 from reference_engine.passes.decompose import masked_steps_show_state
 
 _RELU = Activation("relu")
 
 
-def is_native(op: Any) -> bool:
+def is_native(op: Op) -> bool:
+    """Whether `nn.RNN`, `nn.LSTM` or `nn.GRU` computes the op."""
     if isinstance(op, SimpleRNN):
         return op.activation in (TANH, _RELU)
-    has_module = op.kind == "LSTM" or getattr(op, "reset_after", False)
-    return has_module and (op.activation, op.gate_activation) == (TANH, SIGMOID)
+    has_module = op.kind == "LSTM" or (isinstance(op, GRU) and op.reset_after)
+    return has_module and isinstance(op, Recurrent) and op.activations == (SIGMOID, TANH)
 
 
 def needs_masking_nodes(node: Node) -> bool:
@@ -38,6 +39,7 @@ def needs_masking_nodes(node: Node) -> bool:
 
 
 def masked_output_unless_native(node: Node, *inputs: Tensor) -> Outputs | None:
+    """The rule that gives those nodes their masking as further nodes."""
     return masked_steps_show_state(node, *inputs) if needs_masking_nodes(node) else None
 
 
@@ -48,7 +50,7 @@ def pair_directions(program: Program) -> None:
     calls = Counter(node.name for node in graph.nodes)
     paired = Counter(node.name for node in pairs.values())
     for forward, node in pairs.items():
-        # A shared layer's weights have one home, so all of its calls must be alike.
+        # A shared layer is one module, so either all of its calls are paired or none is.
         if is_native(node.op) and calls[node.name] == paired[node.name]:
             program.twins[forward] = node
 
@@ -91,6 +93,7 @@ def starts(program: Program, node: Node) -> list[str]:
 
 
 def zeros(program: Program, node: Node) -> list[str]:
+    """An expression for each of the node's states, filled with zeros."""
     assert isinstance(node.op, Recurrence)
     x, shape = program.read(node.inputs[0]), program.graph.types[str(node.inputs[0])].shape
     # Each free size gets a name of its own, which says what axis of the input it is.
@@ -101,7 +104,7 @@ def zeros(program: Program, node: Node) -> list[str]:
 
 
 def _grouped(parts: list[str]) -> str:
-    return f"({', '.join(parts)})" if parts[1:] else parts[0]
+    return f"({', '.join(parts)})" if len(parts) > 1 else parts[0]
 
 
 def _module(program: Program, nodes: list[Node]) -> str:
@@ -129,5 +132,5 @@ def _module(program: Program, nodes: list[Node]) -> str:
         batch_first=True,
         bidirectional=unless(len(ops) == 2, False),
     )
-    name = nodes[0].name.removesuffix("/forward") if nodes[1:] else nodes[0].name
+    name = nodes[0].name.removesuffix("/forward") if len(nodes) > 1 else nodes[0].name
     return program.module(name, constructor, weights)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from kerasbridge.targets.torch.activations import literal
-from kerasbridge.targets.torch.program import DTYPE, Order, Program, Value, call, emits, unless
+from kerasbridge.targets.torch.program import DTYPE, Order, Program, TorchValue, call, emits, unless
 from kerasbridge.targets.torch.windows import flat_widths
 from reference_engine import ops
 from reference_engine.ir.graph import Node
@@ -52,17 +52,17 @@ def _operands(program: Program, names: Sequence[Any], order: Order | None) -> li
     ]
 
 
-def _as_stored(program: Program, node: Node) -> Value:
+def _as_stored(program: Program, node: Node) -> TorchValue:
     return program.value(node.inputs[0])
 
 
 @emits(ops.Constant)
-def constant(program: Program, node: Node, op: ops.Constant) -> None:
+def _constant(program: Program, node: Node, op: ops.Constant) -> None:
     program.constants[node.outputs[0]] = node
 
 
 @emits(ops.Math)
-def math(program: Program, node: Node, op: ops.Math) -> None:
+def _math(program: Program, node: Node, op: ops.Math) -> None:
     order = _shared_order(program, node.inputs)
     operands = _operands(program, node.inputs, order)
     # A tensor comes first, and a literal, which is in brackets, second.
@@ -77,7 +77,7 @@ def math(program: Program, node: Node, op: ops.Math) -> None:
 
 
 @emits(ops.Where)
-def where(program: Program, node: Node, op: ops.Where) -> None:
+def _where(program: Program, node: Node, op: ops.Where) -> None:
     condition, *branches = node.inputs
     order = _shared_order(program, node.inputs[::-1])
     test = program.read(condition, order if program.rank(condition) else None)
@@ -87,20 +87,20 @@ def where(program: Program, node: Node, op: ops.Where) -> None:
 
 
 @emits(ops.Cast)
-def cast(program: Program, node: Node, op: ops.Cast) -> None:
+def _cast(program: Program, node: Node, op: ops.Cast) -> None:
     x, order = _as_stored(program, node)
     method = {"int": "long()", "bool": "bool()", "float": f"to({DTYPE})"}[op.to]
     program.define(node.outputs[0], f"{x}.{method}", order)
 
 
 @emits(ops.Einsum)
-def einsum(program: Program, node: Node, op: ops.Einsum) -> None:
+def _einsum(program: Program, node: Node, op: ops.Einsum) -> None:
     operands = map(program.read, node.inputs)
     program.define(node.outputs[0], call("torch.einsum", f'"{op.equation}"', *operands))
 
 
 @emits(ops.Reduce)
-def reduce(program: Program, node: Node, op: ops.Reduce) -> None:
+def _reduce(program: Program, node: Node, op: ops.Reduce) -> None:
     x, order = _as_stored(program, node)
     dims = sorted(order.index(axis) for axis in op.axes)
     method = {"max": "amax", "min": "amin"}.get(op.function, op.function)
@@ -112,20 +112,22 @@ def reduce(program: Program, node: Node, op: ops.Reduce) -> None:
 
 
 @emits(ops.Cumsum)
-def cumsum(program: Program, node: Node, op: ops.Cumsum) -> None:
+def _cumsum(program: Program, node: Node, op: ops.Cumsum) -> None:
     x, order = _as_stored(program, node)
     program.define(node.outputs[0], f"{x}.cumsum({order.index(op.axis)})", order)
 
 
 @emits(ops.Reshape)
-def reshape(program: Program, node: Node, op: ops.Reshape) -> None:
+def _reshape(program: Program, node: Node, op: ops.Reshape) -> None:
     source, like = node.inputs[0], node.inputs[-1] or node.inputs[0]
     before, after = (program.graph.types[str(name)].shape for name in (source, node.outputs[0]))
     x, (measured, order) = program.read(source), program.value(like)
     added = [a for a, n in enumerate(after) if n == 1 and after[:a] + after[a + 1 :] == before]
     if added and like == source and not any(map(is_unknown, before)):
         expression = f"{x}.unsqueeze({added[-1]})"
-    elif like == source and before[1:] and (op.axes, op.shape[0], len(after)) == ((0,), None, 2):
+    elif (
+        like == source and len(before) > 1 and (op.axes, op.shape[0], len(after)) == ((0,), None, 2)
+    ):
         expression = f"{x}.flatten(1)"
     else:
         sizes = op.target([f"{measured}.shape[{order.index(a)}]" for a in sorted(order)])  # type: ignore[arg-type]
@@ -134,13 +136,13 @@ def reshape(program: Program, node: Node, op: ops.Reshape) -> None:
 
 
 @emits(ops.Transpose)
-def transpose(program: Program, node: Node, op: ops.Transpose) -> None:
+def _transpose(program: Program, node: Node, op: ops.Transpose) -> None:
     x, order = _as_stored(program, node)
     program.define(node.outputs[0], x, [op.axes.index(axis) for axis in order])
 
 
 @emits(ops.Concat)
-def concat(program: Program, node: Node, op: ops.Concat) -> None:
+def _concat(program: Program, node: Node, op: ops.Concat) -> None:
     if node.inputs in program.joined and op.axis == 2:
         return program.define(node.outputs[0], program.joined[node.inputs])
     order = _shared_order(program, node.inputs) or program.plain(node.outputs[0])
@@ -153,7 +155,7 @@ def _indexed(x: str, dim: int, index: str) -> str:
 
 
 @emits(ops.Slice)
-def cut(program: Program, node: Node, op: ops.Slice) -> None:
+def _cut(program: Program, node: Node, op: ops.Slice) -> None:
     x, order = _as_stored(program, node)
     dim = order.index(op.axis)
     if op.step < 0:  # torch has no negative steps
@@ -164,7 +166,7 @@ def cut(program: Program, node: Node, op: ops.Slice) -> None:
 
 
 @emits(ops.Pad)
-def pad(program: Program, node: Node, op: ops.Pad) -> None:
+def _pad(program: Program, node: Node, op: ops.Pad) -> None:
     x, order = _as_stored(program, node)
     widths = [op.widths[axis] for axis in order]
     first = next((dim for dim, pair in enumerate(widths) if any(pair)), 0)
@@ -175,7 +177,7 @@ def pad(program: Program, node: Node, op: ops.Pad) -> None:
 
 
 @emits(ops.Repeat)
-def repeat(program: Program, node: Node, op: ops.Repeat) -> None:
+def _repeat(program: Program, node: Node, op: ops.Repeat) -> None:
     x, order = _as_stored(program, node)
     program.define(
         node.outputs[0], f"{x}.repeat_interleave({op.count}, {order.index(op.axis)})", order
@@ -183,14 +185,14 @@ def repeat(program: Program, node: Node, op: ops.Repeat) -> None:
 
 
 @emits(ops.Gather)
-def gather(program: Program, node: Node, op: ops.Gather) -> None:
+def _gather(program: Program, node: Node, op: ops.Gather) -> None:
     x, indices = node.inputs
     index = program.number(indices) or program.read(indices)
     program.define(node.outputs[0], _indexed(program.read(x), op.axis, index))
 
 
 @emits(ops.Positions)
-def positions(program: Program, node: Node, op: ops.Positions) -> None:
+def _positions(program: Program, node: Node, op: ops.Positions) -> None:
     x, order = _as_stored(program, node)
     size = f"{x}.shape[{order.index(op.axis)}]"
     program.define(node.outputs[0], call("torch.arange", size, device=f"{x}.device"))

@@ -9,7 +9,7 @@ from kerasbridge.targets.torch import (  # noqa: F401 - importing a family regis
     tensors,
     windows,
 )
-from kerasbridge.targets.torch.program import EMITTERS, Program, Value, call, emits, unless
+from kerasbridge.targets.torch.program import EMITTERS, Program, TorchValue, call, emits, unless
 from reference_engine.ir.graph import Graph, Node
 from reference_engine.ops import (
     GRU,
@@ -51,12 +51,13 @@ def bind_inputs(program: Program, named: bool) -> list[str]:
         if spec.name not in program.states:
             family = program.family(spec.name)
             slot, variable = program.body.parameter(family, spec.name if named else None)
-            program.values[spec.name] = Value(slot, program.plain(spec.name))
+            program.values[spec.name] = TorchValue(slot, program.plain(spec.name))
             variables.append(variable)
     return variables
 
 
 def translate(program: Program) -> None:
+    """Add each node's statements to the program, and collect what is refused."""
     recurrent.pair_directions(program)
     for node in program.graph.nodes:
         program.layer = node.layer
@@ -70,7 +71,7 @@ def translate(program: Program) -> None:
 
 
 @emits(SimpleRNN, LSTM, GRU)
-def cell(program: Program, node: Node, op: Recurrent) -> None:
+def _cell(program: Program, node: Node, op: Recurrent) -> None:
     """A cell that torch lacks is written as it decomposes, but like cells share one step method."""
     if recurrent.is_native(op):
         return recurrent.native(program, node, op)
@@ -88,7 +89,7 @@ def cell(program: Program, node: Node, op: Recurrent) -> None:
 
 
 @emits(Scan)
-def scan(program: Program, node: Node, op: Scan) -> None:
+def _scan(program: Program, node: Node, op: Scan) -> None:
     """The step becomes a method, and its weights join those of the layer."""
     if node.name not in program.steps:
         variables, lines = _step_method(program, node, op.step)

@@ -1,5 +1,6 @@
 """Convolutions, pooling and resampling, which torch does channels-first."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ class Padder(NamedTuple):
     function: str
     options: dict[str, Any]
 
-    def applied(self, x: str, **more: Any) -> str:
+    def applied(self, x: str, **more: object) -> str:
         return call(self.function, x, **self.options, **more)
 
     def as_function(self) -> str:
@@ -33,12 +34,12 @@ def torch_kernel(kernel: np.ndarray) -> np.ndarray:
     return np.moveaxis(kernel, (-1, -2), (0, 1))
 
 
-def flat_widths(pads: Any) -> tuple[int, ...]:
+def flat_widths(pads: Sequence[tuple[int, int]]) -> tuple[int, ...]:
     """As `F.pad` takes them: from the last axis backwards."""
     return tuple(int(width) for pair in reversed(pads) for width in pair)
 
 
-def _sizes(sizes: Any, default: int | None = None) -> Any:
+def _sizes(sizes: Sequence[int], default: int | None = None) -> Any:
     """One number where all axes agree, and None for the default."""
     return unless(sizes[0], default) if len(set(sizes)) == 1 else tuple(sizes)
 
@@ -83,20 +84,24 @@ def _operand(program: Program, node: Node) -> tuple[str, Order, Shape]:
     return program.read(node.inputs[0], order), order, shape[1:-1]
 
 
-def _finish(program: Program, node: Node, op: Any, y: str, order: Order) -> None:
+def _finish(
+    program: Program, node: Node, op: ops.Conv | ops.ConvTranspose, y: str, order: Order
+) -> None:
     if op.activation.elementwise:
         program.define(node.outputs[0], applied(op.activation, y), order)
     else:
         program.define(node.outputs[0], applied(op.activation, f"{y}.movedim(1, -1)"))
 
 
-def _kernel_module(program: Program, node: Node, op: Any, constructor: str) -> str:
+def _kernel_module(
+    program: Program, node: Node, op: ops.Conv | ops.ConvTranspose, constructor: str
+) -> str:
     kernel = torch_kernel(op.weights["kernel"])
     return program.module(node.name, constructor, lambda: weight_and_bias(op, kernel))
 
 
 @emits(ops.Conv)
-def convolution(program: Program, node: Node, op: ops.Conv) -> None:
+def _conv(program: Program, node: Node, op: ops.Conv) -> None:
     x, order, space = _operand(program, node)
     constructor, pads_itself = _convolution(
         op.window, op.channels, op.filters, has_bias(op), op.groups
@@ -107,7 +112,7 @@ def convolution(program: Program, node: Node, op: ops.Conv) -> None:
 
 
 @emits(ops.ConvTranspose)
-def transposed(program: Program, node: Node, op: ops.ConvTranspose) -> None:
+def _transposed(program: Program, node: Node, op: ops.ConvTranspose) -> None:
     # torch crops both sides by `padding`, and can give back less than a stride at the end.
     returned = [before - after for before, after in op.crop]
     crops_itself = all(0 <= n < stride for n, stride in zip(returned, op.strides, strict=True))
@@ -131,7 +136,7 @@ def transposed(program: Program, node: Node, op: ops.ConvTranspose) -> None:
 
 
 @emits(ops.Pool)
-def pool(program: Program, node: Node, op: ops.Pool) -> None:
+def _pool(program: Program, node: Node, op: ops.Pool) -> None:
     x, order, space = _operand(program, node)
     padder, rank = _padder(op.window, space), len(op.size)
     size, stride = _sizes(op.size), None if op.strides == op.size else _sizes(op.strides)
@@ -153,7 +158,7 @@ def interpolates(op: ops.Resize, rank: int) -> bool:
 
 
 @emits(ops.Resize)
-def resize(program: Program, node: Node, op: ops.Resize) -> None:
+def _resize(program: Program, node: Node, op: ops.Resize) -> None:
     x, order, _ = _operand(program, node)
     x = x if x.isidentifier() else program.assign(x)
     sizes = [f"{x}.shape[{dim}]" for dim in range(2, len(order))]

@@ -113,14 +113,14 @@ class _Tracer:
         with self.layer(cells[0].name, type(module).__name__):
             results = [self.recur(cell, getattr(module, "nonlinearity", "tanh")) for cell in cells]
             sequences, finals = [y for y, *_ in results], [state for _, *state in results]
-            self.x = np.concatenate(sequences, -1) if cells[1:] else sequences[0]
+            self.x = np.concatenate(sequences, -1) if len(cells) > 1 else sequences[0]
             if module.proj_size:
                 (kernel,) = next(stored).forms["Dense"]
                 self.x = self.dense(self.x, kernel, role="projection")
                 rows = np.split(kernel, len(cells))
                 for index, state in enumerate(finals):
                     own = np.hsplit(rows[index], len(cells))[index]
-                    role = f"{cells[index].half}_projection" if cells[1:] else "projection"
+                    role = f"{cells[index].half}_projection" if len(cells) > 1 else "projection"
                     state[0] = self.dense(state[0], own, role=role)
         return finals
 
@@ -140,7 +140,7 @@ class _Tracer:
             return_sequences=True,
             reverse=stored.half == "backward",
             masked_output="zero",
-            use_bias=bool(arrays[2:]),
+            use_bias=len(arrays) > 2,
             weights=dict(zip(names, [*arrays[:2], *biases], strict=False)),
             dtype=self.dtype,
             **settings,

@@ -82,7 +82,7 @@ def _recurrent(name: str, left: dict[str, np.ndarray]) -> Iterator[StoredOp]:
             projection = left.pop(f"weight_hr{suffix}", None)
             yield _cell(name + level, left, suffix, half, projection)
             projections += [] if projection is None else [projection.T]
-        if projections[1:]:
+        if len(projections) > 1:
             zeros = np.zeros_like(projections[0])
             projections = [np.block([[projections[0], zeros], [zeros, projections[1]]])]
         for kernel in projections:
