@@ -1,5 +1,6 @@
 """What a container holds, before any of it is given a meaning."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -13,20 +14,44 @@ class StoredArray(NamedTuple):
     value: np.ndarray
 
 
+@dataclass(eq=False, repr=False)
+class Tracked:
+    """An object in a TensorFlow checkpoint: a model, a layer, a list or a variable."""
+
+    children: dict[str, "Tracked"] = field(default_factory=dict)  # by attribute, index or key
+    array: StoredArray | None = None
+    has_config: bool = False  # it comes with a JSON description of itself
+    is_flagged: bool = False  # it says whether any value is stored under it
+
+    def walk(self, seen: set["Tracked"]) -> Iterator["Tracked"]:
+        """Those not yet `seen`, each with its own variables before its other parts."""
+        pending = [self]
+        while pending:
+            if (node := pending.pop()) not in seen:
+                seen.add(node)
+                yield node
+                pending += sorted(node.children.values(), key=lambda it: not it.array)[::-1]
+
+    def arrays(self, seen: set["Tracked"]) -> list[StoredArray]:
+        return [node.array for node in self.walk(seen) if node.array]
+
+
 @dataclass
 class StoredWeights:
     """Arrays by group, each group in the order in which Keras wrote it.
 
     In the `listed` layout (legacy HDF5, SavedModel, live models) a group is a top-level layer's
     name, and holds that layer's trainable arrays and then the others. In the `tree` layout
-    (`.keras`, `.weights.h5`) it is the path before `/vars`, such as `layers/lstm/cell`.
+    (`.keras`, `.weights.h5`) it is the path before `/vars`, such as `layers/lstm/cell`. In the
+    `tracked` layout (TensorFlow checkpoints) it is an attribute of `root`.
     """
 
-    layout: Literal["listed", "tree"]
+    layout: Literal["listed", "tree", "tracked"]
     groups: dict[str, list[StoredArray]]
     layer_names: dict[str, str] = field(default_factory=dict)  # by group, where a tree has them
     # What stateful layers had reached, by path: ("encoder", "bidirectional", "forward_layer").
     states: dict[tuple[str, ...], list[np.ndarray]] = field(default_factory=dict)
+    root: Tracked | None = None
 
 
 @dataclass

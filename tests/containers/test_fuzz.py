@@ -56,6 +56,11 @@ def saved_model(folder, name):
     return model, sorted(path for path in model.rglob("*.*") if path.name != "fingerprint.pb")
 
 
+def variables(folder):
+    model = files.unpack_saved_models(folder) / "tf24/attention-untraced/variables"
+    return model / "variables", sorted(model.iterdir())
+
+
 def unzipped(folder):
     with zipfile.ZipFile(FIXTURES / "gru_forecaster.keras") as archive:
         archive.extractall(folder)
@@ -75,6 +80,7 @@ TARGETS = {
     "deflated": lambda f: zipped(f, zipfile.ZIP_DEFLATED),
     "json": unzipped,
     "shards": lambda f: itself(files.write_shards(f)),
+    "checkpoint": variables,
     "saved_model": lambda f: saved_model(f, "tf_keras/recurrent-untraced"),
     "saved_model_2.4": lambda f: saved_model(f, "tf24/attention-untraced"),
 }

@@ -95,7 +95,7 @@ def test_paths_that_are_not_files(tmp_path):
     assert "not a regular file" in refusal(tmp_path / "stream")
 
 
-def test_a_checkpoint_by_any_of_its_names(tmp_path):
+def test_a_damaged_checkpoint_by_any_of_its_names(tmp_path):
     for name in ("ckpt.index", "ckpt.data-00000-of-00001"):
         (tmp_path / name).write_bytes(b"\1\2")
     for path in (tmp_path, tmp_path / "ckpt", *tmp_path.iterdir()):

@@ -1,6 +1,8 @@
 """Reads every Keras container, recognised by content, into a `RawModel`."""
 
+import glob
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +13,7 @@ from kerasbridge.reader.containers.blob import Blob
 from kerasbridge.reader.containers.members import Folder, open_archive
 from kerasbridge.reader.raw import RawModel
 
-__all__ = ["could_be_code", "files_of", "is_fused", "read"]
+__all__ = ["could_be_code", "files_of", "is_fused", "read", "read_weights"]
 
 
 def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> RawModel:
@@ -24,7 +26,7 @@ def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> Raw
     first = _read_one(Path(model), fork)
     if weights is None:
         return first
-    second = _read_one(Path(weights), fork)
+    second = read_weights(Path(weights), fork=fork)
     if first.config is None:
         remedy = (
             f"The two are swapped: name {weights} as the model and {model} as the weights."
@@ -47,13 +49,33 @@ def read(model: Path, weights: Path | None = None, *, fork: bool = False) -> Raw
     )
 
 
+def read_weights(path: Path, *, fork: bool = False) -> RawModel:
+    """As in Keras, a checkpoint with this prefix goes before a SavedModel of the same name."""
+    index = Path(f"{path}.index")
+    return _read_one(index if os.path.isdir(path) and os.path.isfile(index) else path, fork)
+
+
+def _checkpoint_index(path: Path) -> Path | None:
+    """The index of the checkpoint that this path is the prefix, a file or the folder of."""
+    if os.path.isdir(path):  # the prefix may have ended in a slash
+        candidates = [path / "variables.index", path / ".index"]
+    else:
+        prefix = re.sub(r"\.(index|data-\d{5}-of-\d{5})$", "", str(path))
+        candidates = [Path(f"{prefix}.index")]
+    return next(filter(os.path.isfile, candidates), None)
+
+
 def files_of(path: Path) -> list[Path]:
     """The path, and what is read from beside it: an index's shards, or a SavedModel's parts."""
     names = ["variables", "keras_metadata.pb"] if path.suffix == ".pb" else []
     with suppress(OSError, ConversionError):
         if b'"weight_map"' in (blob := Blob.of(path)).peek(0, 4096):
             names = keras_archive.shard_names(json_text.load(blob), blob.label)
-    return [path, *(path.parent / name for name in names)]
+    files = [path, *(path.parent / name for name in names)]
+    if index := _checkpoint_index(path):
+        prefix = glob.escape(index.name.removesuffix(".index"))
+        return [*files, index, *index.parent.glob(f"{prefix}.data-*")]
+    return files
 
 
 def is_fused(path: Path) -> bool:
@@ -76,6 +98,8 @@ def could_be_code(path: Path) -> bool:
 def _read_one(path: Path, fork: bool) -> RawModel:
     try:
         if not path.exists():
+            if index := _checkpoint_index(path):
+                return _read_checkpoint(index, fork)
             raise unsupported_files.refuse_missing(path)
         return _read_folder(Folder(path), fork) if path.is_dir() else _read_file(path, fork)
     except OSError as error:
@@ -89,6 +113,8 @@ def _read_folder(folder: Folder, fork: bool) -> RawModel:
         return _read_saved_model(folder["saved_model.pb"], folder, fork)
     if keras_archive.CONFIG in folder:
         return keras_archive.read(folder, ".keras folder", fork)
+    if index := _checkpoint_index(folder.path):
+        return _read_checkpoint(index, fork)
     raise unsupported_files.refuse_folder(folder.path)
 
 
@@ -106,6 +132,8 @@ def _read_file(path: Path, fork: bool) -> RawModel:
         return _read_json(blob, fork)
     if blob.peek(0, 3) == b"\x08\x01\x12":  # SavedModel schema 1, then its graph
         return _read_saved_model(blob, Folder(path.parent), fork)
+    if index := _checkpoint_index(path):
+        return _read_checkpoint(index, fork)
     raise unsupported_files.refuse_file(blob)
 
 
@@ -115,6 +143,12 @@ def _read_saved_model(graph: Blob, folder: Folder, fork: bool) -> RawModel:
     )
 
     return saved_model.read(graph, folder, mapped=fork)
+
+
+def _read_checkpoint(index: Path, fork: bool) -> RawModel:
+    from kerasbridge.reader.containers import tracked
+
+    return tracked.read(index, mapped=fork)
 
 
 def _read_json(blob: Blob, fork: bool) -> RawModel:

@@ -1,4 +1,4 @@
-"""A SavedModel's variables: a LevelDB table of names and places, and shards of raw bytes."""
+"""The files of a checkpoint: a LevelDB table of names and places, and shards of raw bytes."""
 
 from collections.abc import Iterator
 
@@ -12,7 +12,7 @@ from kerasbridge.reader.containers.protobuf import Budget, Message, take, varint
 
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 _FOOTER_BYTES = 48
-_PREFIX = "variables/variables"
+_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 # By their numbers in TensorFlow's types.proto.
 _DTYPES = {
@@ -26,9 +26,9 @@ _DTYPE, _SHAPE, _SHARD, _OFFSET, _SIZE, _CRC, _SLICES = range(1, 8)
 
 
 class Checkpoint:
-    def __init__(self, members: Members, budget: Budget, mapped: bool) -> None:
-        self.members, self.budget, self.mapped = members, budget, mapped
-        table = memoryview(members[f"{_PREFIX}.index"].read(limits.MAX_PROTOBUF_BYTES))
+    def __init__(self, members: Members, prefix: str, budget: Budget, mapped: bool) -> None:
+        self.members, self.prefix, self.budget, self.mapped = members, prefix, budget, mapped
+        table = memoryview(members[f"{prefix}.index"].read(limits.MAX_PROTOBUF_BYTES))
         self.entries = dict(_table_entries(table, budget))
         self.header = self._entry("")
         if self.header.number(_BIG_ENDIAN):
@@ -36,9 +36,13 @@ class Checkpoint:
         self.shards: dict[int, Blob] = {}
         self.bytes_read = 0
 
+    @property
+    def has_object_graph(self) -> bool:
+        return _GRAPH.encode() in self.entries
+
     def object_graph(self) -> Message:
         """The one string tensor: its length, a checksum of that, and then its bytes."""
-        entry = self._entry("_CHECKPOINTABLE_OBJECT_GRAPH")
+        entry = self._entry(_GRAPH)
         data = self._bytes(entry).data
         size, start = varint(data, 0)
         checked = np.frombuffer(size.to_bytes(4, "little") + data[start:], np.uint8)
@@ -65,7 +69,7 @@ class Checkpoint:
     def _bytes(self, entry: Message) -> np.ndarray:
         number = entry.number(_SHARD)
         if number not in self.shards:
-            name = f"{_PREFIX}.data-{number:05}-of-{self.header.number(_SHARD_COUNT):05}"
+            name = f"{self.prefix}.data-{number:05}-of-{self.header.number(_SHARD_COUNT):05}"
             self.shards[number] = self.members[name]
         self.bytes_read += entry.number(_SIZE)
         stored = sum(shard.size for shard in self.shards.values())
@@ -81,14 +85,14 @@ def _verify(data: np.ndarray, expected: int, what: str) -> None:
 
 def _table_entries(table: memoryview, budget: Budget) -> Iterator[tuple[bytes, memoryview]]:
     if len(table) < _FOOTER_BYTES or table[-8:] != _TABLE_MAGIC:
-        raise ValueError("variables.index does not end as it should")
+        raise ValueError("the index does not end as it should")
     footer = table[-_FOOTER_BYTES:]
     _, position = varint(footer, varint(footer, 0)[1])  # past the unused metaindex's handle
     unread = len(table)
     for _, handle in _block_entries(_block(table, footer[position:]), budget):
         block = _block(table, handle)
         if (unread := unread - len(block)) < 0:
-            raise ValueError("the blocks of variables.index overlap")
+            raise ValueError("the blocks of the index overlap")
         yield from _block_entries(block, budget)
 
 
@@ -98,7 +102,7 @@ def _block(table: memoryview, handle: memoryview) -> memoryview:
     block, _ = take(table, offset, varint(handle, position)[0] + 5)
     _verify(np.frombuffer(block[:-4], np.uint8), int.from_bytes(block[-4:], "little"), "the index")
     if block[-5]:
-        raise ValueError("variables.index is compressed")
+        raise ValueError("the index is compressed")
     return block[:-5]
 
 

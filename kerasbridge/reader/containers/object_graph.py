@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from kerasbridge.reader.containers.protobuf import Budget, Message
 
@@ -43,7 +43,7 @@ def parse(graph: Message) -> list[Node]:
     records = graph.messages(_NODES)
     nodes = [_node(record) for record in records]
     for node, record in zip(nodes, records, strict=True):
-        node.children = {name: nodes[index] for name, index in _links(record)}
+        node.children = {name: nodes[index] for name, index in links(record)}
     return nodes
 
 
@@ -52,13 +52,25 @@ def attach_checkpoint_keys(root: Node, checkpoint_graph: Message) -> None:
     records = checkpoint_graph.messages(_NODES)
     pending, seen = [(root, 0)], {root}
     for node, index in pending:
-        for attribute in records[index].messages(_ATTRIBUTES):
-            if attribute.text(1) == "VARIABLE_VALUE":
-                node.checkpoint_key = attribute.text(3)
-        for name, child_index in _links(records[index]):
+        if variable := variable_of(records[index]):
+            node.checkpoint_key = variable.key
+        for name, child_index in links(records[index]):
             if (child := node.children.get(name)) and child not in seen:
                 seen.add(child)
                 pending.append((child, child_index))
+
+
+class Variable(NamedTuple):
+    name: str
+    key: str  # of its value in the checkpoint
+
+
+def variable_of(record: Message) -> Variable | None:
+    """The variable that an object in a checkpoint's graph is, if it is one."""
+    for attribute in record.messages(_ATTRIBUTES):
+        if attribute.text(1) == "VARIABLE_VALUE":
+            return Variable(attribute.text(2), attribute.text(3))
+    return None
 
 
 def _node(record: Message) -> Node:
@@ -67,7 +79,7 @@ def _node(record: Message) -> Node:
     return Node(user_object.text(1), bytes(user_object.raw(3)), variable)
 
 
-def _links(record: Message) -> list[tuple[str, int]]:
+def links(record: Message) -> list[tuple[str, int]]:
     return [(link.text(2), link.number(1)) for link in record.messages(_CHILDREN)]
 
 

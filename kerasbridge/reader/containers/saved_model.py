@@ -56,7 +56,9 @@ class _Reader:
         return RawModel(
             "SavedModel",
             config,
-            self._weights(root, Checkpoint(self.folder, self.budget, mapped)),
+            self._weights(
+                root, Checkpoint(self.folder, "variables/variables", self.budget, mapped)
+            ),
             json_text.text_field(self.metadata(root), "keras_version"),
             json_text.text_field(self.metadata(root), "backend"),
             training_config=json_text.as_object(self.metadata(root).get("training_config")),

@@ -17,12 +17,11 @@ OLD_PYTORCH = b"\x80\x02\x8a\x0al\xfc\x9cF"  # before it wrote zips
 _ORIGINAL = "Name the Keras file that it was made from (.h5, .keras or a SavedModel folder)."
 _UNPACK = "Unpack it and name the model inside."
 _NAME_A_MODEL = "Name a file that Keras saved: .h5, .keras, model JSON or a SavedModel folder."
-_RESAVE = "Build the model in Keras, load these weights, and call model.save('model.keras')."
+_NAME_A_CHECKPOINT = "Name one by its prefix or its .index file, as the weights."
 _PYTORCH = (
     "For recurrent layers, use kerasbridge.from_torch(module), or save the state_dict as "
     "safetensors and use it as the weights of a model written in Python."
 )
-_CHECKPOINT = ("part of a TensorFlow checkpoint, which has no architecture", _RESAVE)
 _EXPORTS = {"PyTorch": {"model.py", "weights.safetensors"}, "RustyML": {"model.rs", "weights.bin"}}
 
 # A pattern for the first bytes, what such a file is, and what to do.
@@ -60,7 +59,7 @@ _SIGNATURES = [
         "Pass it as --weights of a .py file that defines `model`, an engine Sequential.",
     ),
     (rb"GGUF", "a GGUF model", _NAME_A_MODEL),
-    (rb"model_checkpoint_path:", *_CHECKPOINT),
+    (rb"model_checkpoint_path:", "a list of TensorFlow checkpoints", _NAME_A_CHECKPOINT),
     (rb"\x08[\x03-\x14][\x12\x1a\x22\x28\x3a]", "an ONNX model", _ORIGINAL),
     (
         rb"\x0a.{1,5}\x0a.{1,200}\x12.(Placeholder|Const|NoOp)|node \{",
@@ -101,10 +100,11 @@ def refuse_file(blob: Blob) -> ConversionError:
     for pattern, what, remedy in _SIGNATURES:
         if re.match(pattern, start, re.DOTALL):
             return _refusal(blob.label, what, remedy)
-    if blob.path.name in ("keras_metadata.pb", "fingerprint.pb", "variables.index"):
+    if blob.path.name in ("keras_metadata.pb", "fingerprint.pb"):
         return _refusal(blob.label, "one part of a SavedModel", "Name the model's folder.")
     if re.search(r"\.(index|data-\d{5}-of-\d{5})$", blob.path.name):
-        return _refusal(blob.label, *_CHECKPOINT)
+        what = "part of a TensorFlow checkpoint, whose index is missing or damaged"
+        return _refusal(blob.label, what, "Copy or download all of its files together.")
     return _refusal(blob.label, "not a Keras model in any known format", _NAME_A_MODEL)
 
 
@@ -136,7 +136,7 @@ def refuse_zip(label: str, names: Collection[str]) -> ConversionError:
 def refuse_folder(path: Path) -> ConversionError:
     names = sorted(entry.name for entry in itertools.islice(path.iterdir(), 1000))
     if any(name.endswith(".index") for name in names):
-        return _refusal(path, "a TensorFlow checkpoint, which has no architecture", _RESAVE)
+        return _refusal(path, "a folder of TensorFlow checkpoints", _NAME_A_CHECKPOINT)
     for target, files in _EXPORTS.items():
         if files <= set(names):
             return _refusal(path, f"a model for {target}", _ORIGINAL)
@@ -149,8 +149,6 @@ def refuse_folder(path: Path) -> ConversionError:
 
 
 def refuse_missing(path: Path) -> ConversionError:
-    if Path(f"{path}.index").exists():
-        return _refusal(path, "a TensorFlow checkpoint, which has no architecture", _RESAVE)
     if re.match(r"\w\w+:[/\\]", str(path)):
         return _refusal(path, "an address, and nothing is downloaded", "Name a local copy.")
     return ConversionError(f"{path} does not exist.\nCheck the name and the current folder.")

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.dialects.array_names import Place, claimants, in_named_order
+from kerasbridge.reader.dialects.checkpoints import bind_checkpoint
 from kerasbridge.reader.dialects.pairing import WeightsBy, pair
 from kerasbridge.reader.dialects.releases import Writer
 from kerasbridge.reader.dialects.slots import Slot, slots_of
@@ -19,6 +20,8 @@ IsOpaque = Callable[[LayerSpec], bool]
 def bind_weights(
     model: ModelSpec, stored: StoredWeights, writer: Writer, opaque: IsOpaque, by: WeightsBy | None
 ) -> None:
+    if stored.root:
+        return bind_checkpoint(model, stored.root, opaque)
     if stored.layout == "listed":
         names = {layer.name for layer in model.layers}
         groups = {n: g for n, g in stored.groups.items() if n in names or not model.members_only}

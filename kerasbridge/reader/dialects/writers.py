@@ -1,15 +1,19 @@
 """Who wrote a model whose architecture and weights may come from different releases."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
 from kerasbridge.errors import ConversionError
+from kerasbridge.reader.dialects.checkpoints import possible_versions
 from kerasbridge.reader.dialects.releases import (
     TENSORFLOW_1_13,
     TENSORFLOW_1_15,
     TENSORFLOW_2_0,
     TENSORFLOW_2_1,
+    TENSORFLOW_2_3,
+    TENSORFLOW_2_4,
     Release,
     Writer,
     identify,
@@ -19,6 +23,11 @@ from kerasbridge.reader.dialects.releases import (
 from kerasbridge.reader.raw import RawModel, StoredWeights
 
 _KERAS1_ARRAY = re.compile(r"_(W(_[a-z])?|running_mean)(_\d+)?(:0)?$")
+
+_TENSORFLOWS = {
+    "2.2.4-tf": (TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_0, TENSORFLOW_2_1),
+    "2.4.0": (TENSORFLOW_2_3, TENSORFLOW_2_4),
+}
 
 
 class Writers(NamedTuple):
@@ -59,23 +68,25 @@ def weights_writer(raw: RawModel, stated: str | None) -> Writer:
     """The writer of a file of weights, which may hold no config to tell it by."""
     if raw.config is not None or raw.weights is None:
         return identify(raw, stated)
-    if raw.keras_version == "2.2.4-tf" and not stated:
-        tensorflows = TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_0, TENSORFLOW_2_1
-        return Writer(tensorflows, "2.2.4-tf", "tensorflow")
+    if raw.keras_version in _TENSORFLOWS and not stated:
+        return Writer(_TENSORFLOWS[raw.keras_version], raw.keras_version, "tensorflow")
     if raw.keras_version or stated:
         return identify(raw, stated)
     # Of the writers of the listed layout, only Keras 1 records no version.
     releases = possible(1)
-    if raw.weights.layout == "tree":
-        releases = tuple(r for r in possible(2) + possible(3) if _may_write(r, raw.weights))
+    if raw.weights.layout != "listed":
+        releases = tuple(filter(_may_write(raw.weights), possible(2) + possible(3)))
     return replace(identify(raw, str(releases[-1])), releases=releases, version=None)
 
 
-def _may_write(release: Release, tree: StoredWeights) -> bool:
-    """A `.weights.h5` file records no version, but it names its layers since Keras 3.6."""
-    if tree.layer_names:
-        return release.since("keras3", 3, 6)
-    return release.since("tfkeras", 2, 12) or release.before("keras3", 3, 6)
+def _may_write(stored: StoredWeights) -> Callable[[Release], bool]:
+    """Neither a checkpoint nor a `.weights.h5` file records a version."""
+    if stored.root:
+        first, end = possible_versions(stored.root)
+        return lambda release: release.since("tfkeras", *first) and release.before("tfkeras", *end)
+    if stored.layer_names:
+        return lambda release: release.since("keras3", 3, 6)
+    return lambda release: release.since("tfkeras", 2, 12) or release.before("keras3", 3, 6)
 
 
 def _may_share_writer(raw: RawModel, other: RawModel) -> bool:
@@ -84,8 +95,8 @@ def _may_share_writer(raw: RawModel, other: RawModel) -> bool:
     releases = identify(raw, None).releases
     if other.keras_version or other.config is not None or other.weights is None:
         return releases[-1].version[0] == identify(other, None).releases[-1].version[0]
-    if other.weights.layout == "tree":
-        return any(_may_write(release, other.weights) for release in releases)
+    if other.weights.layout != "listed":
+        return any(map(_may_write(other.weights), releases))
     # A tool that rewrites weights drops their version too, but keeps the arrays' names.
     names = [array.name for group in other.weights.groups.values() for array in group]
     return releases[-1].family == "keras1" or not any(map(_KERAS1_ARRAY.search, names))
