@@ -67,7 +67,7 @@ def test_layers_may_differ_as_far_as_tensorflow_allows(k, tmp_path):
     shorter.load_weights(tmp_path / "ckpt").expect_partial()
     assert_same(kerasbridge.load(architecture(shorter), tmp_path / "ckpt"), shorter)
     longer = forecaster(k, k.Dense(2), k.Dense(2))
-    with pytest.raises(ConversionError, match="the checkpoint holds no '(kernel|bias)'"):
+    with pytest.raises(ConversionError, match=r"the checkpoint holds no '(kernel|bias)'"):
         kerasbridge.load(architecture(longer), tmp_path / "ckpt")
 
 

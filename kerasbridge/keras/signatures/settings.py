@@ -18,7 +18,7 @@ _OF_EVERY_LAYER = frozenset(
     "batch_input_shape input_shape batch_size input_dim input_length".split()
 )
 # Other names of a parameter. Each stands for those of its meanings that the class has.
-_SYNONYMS = {
+SYNONYMS = {
     **keras1.KEYS,
     "output_dim": "units",
     "dim_ordering": "data_format",
@@ -46,6 +46,7 @@ _SYNONYMS = {
 _KERAS1_NAMES = {keras1.modern_kind(name): name for name in reversed(KERAS1_ORDER)}
 _KERAS1_NAMES["Dense"] = "Dense"
 _TAKES_STEPS = re.compile("SimpleRNN|(CuDNN)?(LSTM|GRU)|RNN|.*1D|TimeDistributedDense")
+_ONLY_IN_KERAS1 = ("Atrous", "Deconv", "TimeDistributed", "Highway", "Maxout")
 _PER_AXIS = ("kernel_size", "strides", "dilation_rate", "pool_size", "output_padding")
 _FORMATS = {"tf": "channels_last", "th": "channels_first"}
 
@@ -123,7 +124,7 @@ def _named(
             pairs.append(("kernel_size", sizes))
     known, named = signature.keywords | _OF_EVERY_LAYER, dict[str, Any]()
     for name, value in pairs:
-        meanings = [name] if name in known else _SYNONYMS.get(name, "").split()
+        meanings = [name] if name in known else SYNONYMS.get(name, "").split()
         if not known.intersection(meanings):
             raise TypeError(f"{class_name}() has no parameter {name!r}")
         for key in known.intersection(meanings):
@@ -148,7 +149,7 @@ def _in_keras1_order(
         return False
     if sizes and kwargs.keys() & {"padding", "strides", "data_format"}:
         return False
-    if release.family == "keras1" or class_name.startswith(("Atrous", "Deconv", "TimeDistributed")):
+    if release.family == "keras1" or class_name.startswith(_ONLY_IN_KERAS1):
         return True
     has_old_keywords = bool(kwargs.keys() - signature.keywords - _OF_EVERY_LAYER)
     return bool(sizes) and (release.family == "keras2" or has_old_keywords)

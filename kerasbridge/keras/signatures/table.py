@@ -52,7 +52,7 @@ _RNN = f"{_DROPOUTS} * {_LOOP} unroll=false {_EXTRAS}"
 _HEADS = f"{_weights(_KERNEL)} * seed use_gate"
 _IMAGE = "* seed data_format bounding_box_format"
 _RANGE = "value_range=[0,255]"
-_FILL = "fill_mode=reflect interpolation=bilinear seed? fill_value=0.0"
+_FILL = "fill_mode=reflect interpolation=bilinear seed? * fill_value=0.0"
 
 _LAYERS = {
     "InputLayer": "input_shape? batch_size? batch_input_shape?@2.0,-,- dtype? "
@@ -104,8 +104,10 @@ _LAYERS = {
     # Windows
     "Conv1D": f"filters {_WINDOW} {_FORMAT_1D} dilation_rate=1 {_GROUPS} {_DENSE} * {_LORA}",
     "Conv2D Conv3D": f"filters {_WINDOW} data_format? dilation_rate=1 {_GROUPS} {_DENSE} * {_LORA}",
-    "Conv#DTranspose": f"filters {_WINDOW} output_padding?@2.2.1,2.2.4,3.11 data_format? "
-    f"dilation_rate=1@2.2.3,2.2.4,3.0 {_DENSE} * output_shape groups",
+    "Conv1DTranspose Conv2DTranspose": f"filters {_WINDOW} output_padding?@2.2.1,2.2.4,3.11 "
+    f"data_format? dilation_rate=1@2.2.3,2.2.4,3.0 {_DENSE} * output_shape groups",
+    "Conv3DTranspose": f"filters {_WINDOW} output_padding?@2.2.1,2.2.4,- data_format? "
+    f"output_padding?@-,-,3.11 dilation_rate=1@-,2.4,3.0 {_DENSE} * groups",
     "SeparableConv1D": f"filters {_WINDOW} data_format?@2.0..2.2.2,2.0,3.0 "
     f"data_format=channels_last@2.2.3,-,- {_SEPARABLE} * groups",
     "SeparableConv2D": f"filters {_WINDOW} data_format? {_SEPARABLE} * groups",
