@@ -24,6 +24,7 @@ from kerasbridge.reader.raw import RawModel, StoredWeights
 
 _KERAS1_ARRAY = re.compile(r"_(W(_[a-z])?|running_mean)(_\d+)?(:0)?$")
 
+_KERAS2_ARRAY = re.compile(r"/(kernel|embeddings|moving_mean)(_\d+)?(:0)?$")
 _TENSORFLOWS = {
     "2.2.4-tf": (TENSORFLOW_1_13, TENSORFLOW_1_15, TENSORFLOW_2_0, TENSORFLOW_2_1),
     "2.4.0": (TENSORFLOW_2_3, TENSORFLOW_2_4),
@@ -72,10 +73,12 @@ def weights_writer(raw: RawModel, stated: str | None) -> Writer:
         return Writer(_TENSORFLOWS[raw.keras_version], raw.keras_version, "tensorflow")
     if raw.keras_version or stated:
         return identify(raw, stated)
-    # Of the writers of the listed layout, only Keras 1 records no version.
-    releases = possible(1)
     if raw.weights.layout != "listed":
         releases = tuple(filter(_may_write(raw.weights), possible(2) + possible(3)))
+    elif any(map(_KERAS2_ARRAY.search, _array_names(raw.weights))):
+        releases = possible(2)
+    else:  # Keras 1 records no version. Two of its releases differ from the rest only in defaults.
+        releases = tuple(sorted([*possible(1), *map(stated_release, ("1.0.8", "1.1"))]))
     return replace(identify(raw, str(releases[-1])), releases=releases, version=None)
 
 
@@ -97,9 +100,13 @@ def _may_share_writer(raw: RawModel, other: RawModel) -> bool:
         return releases[-1].version[0] == identify(other, None).releases[-1].version[0]
     if other.weights.layout != "listed":
         return any(map(_may_write(other.weights), releases))
-    # A tool that rewrites weights drops their version too, but keeps the arrays' names.
-    names = [array.name for group in other.weights.groups.values() for array in group]
+    names = _array_names(other.weights)
     return releases[-1].family == "keras1" or not any(map(_KERAS1_ARRAY.search, names))
+
+
+def _array_names(stored: StoredWeights) -> list[str]:
+    """A tool that rewrites weights drops their version, but keeps these."""
+    return [array.name for group in stored.groups.values() for array in group]
 
 
 def _likeness(writer: Writer, given: Release) -> tuple[bool, ...]:
