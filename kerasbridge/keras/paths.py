@@ -41,6 +41,8 @@ BORROWED = {
         "tensorflow.tracing": "TensorSpec function",
         "tensorflow.logging": "get_logger",
         "tensorflow.errors": "OpError",
+        "keras.tensors": "DType Tensor TensorShape Variable",
+        "keras.functions.tensorflow_names": "*",
     },
 }
 
@@ -114,7 +116,8 @@ SAME = {
         "keras.initializers": "initializers",
         "keras.optimizers": "optimizers",
     },
-    "tensorflow.compat": {"tensorflow": "v1 v2"},
+    "tensorflow.compat": {"tensorflow.v1": "v1", "tensorflow": "v2"},
+    "keras.ops": {"keras.ops": "linalg nn numpy"},
     "tensorflow.contrib": {"keras": "keras"},
     "tensorflow.python": {"keras": "keras"},
 }
@@ -149,14 +152,17 @@ INNER = {
         "multi_gpu_utils np_utils numerical_utils sequence_utils tf_utils vis_utils visualize_util",
     },
     "keras.preprocessing.image": {"keras.preprocessing.image": "utils"},
-    "tensorflow": {"": "autograph compat contrib debugging python random tools"},
+    "tensorflow": {
+        "": "autograph compat contrib debugging python random tools",
+        "tensorflow": "dtypes",
+    },
     "tensorflow.autograph": {"": "experimental"},
     "tensorflow.config": {"tensorflow.config": "experimental optimizer threading"},
     "tensorflow.python": {"": "client framework ops platform util"},
     "tensorflow.python.client": {"tensorflow.config": "device_lib", "tensorflow": "session"},
     "tensorflow.python.framework": {"tensorflow": "constant_op dtypes ops tensor_shape"},
     "tensorflow.python.ops": {
-        "tensorflow tensorflow.math": "array_ops clip_ops math_ops",
+        "tensorflow.v1": "array_ops clip_ops math_ops",
         "tensorflow.nn": "nn nn_impl nn_ops",
     },
     "tensorflow.python.platform": {"tensorflow.logging": "tf_logging"},

@@ -106,7 +106,7 @@ class TensorShape(tuple[Any, ...]):
     def concatenate(self, other: Iterable[Any] | int) -> "TensorShape":
         return TensorShape([*self, *TensorShape(other)])
 
-    __add__ = concatenate  # type: ignore[assignment]
+    __add__ = concatenate
 
     def __radd__(self, other: Iterable[Any]) -> "TensorShape":
         return TensorShape([*other, *self])
@@ -140,9 +140,9 @@ def _operator(name: str, reflected: bool = False) -> Function:
     """A Python operator, which is the `tf.*` function of that name."""
 
     def method(*operands: Any) -> Any:
-        from kerasbridge.keras.functions import operator_function
+        from kerasbridge.keras.functions.tensorflow_names import function_named
 
-        return operator_function(name)(*(operands[::-1] if reflected else operands))
+        return function_named(name)(*(operands[::-1] if reflected else operands))
 
     return method
 
@@ -206,7 +206,7 @@ class Tensor:
         return np.array(self.value)[()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.asarray(self.numpy(), dtype)
+        return np.asarray(self.numpy(), dtype or self.dtype.as_numpy_dtype)
 
     def _number(self) -> Any:
         """A size that is free, or computed from one, raises the error that has sizes fixed."""

@@ -6,6 +6,7 @@ from typing import Any
 from kerasbridge.keras.unsupported import fallback
 
 _fallback = fallback(__name__)
+newaxis = None
 
 
 def __getattr__(name: str) -> Any:

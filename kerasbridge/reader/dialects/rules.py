@@ -58,6 +58,7 @@ class Rules:
     attention_bias_may_take_wrong_axis: bool
     sparsemax_is_right: bool
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
+    tensorflow: int | None  # whose `tf.*` a user's layer calls; the last Keras 2 ran on 1 and 2
     # Below these squared lengths, a vector is no longer scaled up to 1.
     l2_epsilon: float
     unit_norm_epsilon: float
@@ -132,6 +133,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         dot_is_outer=keras3
         or since("keras2", 2, 2, 5)
         or since("tfkeras", *TENSORFLOW_2_0.version),
+        tensorflow=_tensorflow(release),
         unit_norm_epsilon=1e-24 if since("keras3", 3, 6) else 1e-12,
         l2_epsilon=_l2_epsilon(release, theano),
         backend=backend,
@@ -149,6 +151,12 @@ def _batch_norm_divisor(release: Release, theano: bool) -> Divisor:
     if theano and release.before("keras1", 1, 0, 8):
         return "sqrt(s) + e"
     return "sqrt(s + e)"
+
+
+def _tensorflow(release: Release) -> int | None:
+    if release.since("keras2", 2, 2, 5):
+        return None
+    return 2 if release.since("keras3") or release.since("tfkeras", *TENSORFLOW_2_0.version) else 1
 
 
 def _mask_droppers(release: Release) -> frozenset[str]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.reader.dialects import first_releases
+from kerasbridge.reader.dialects.rules import Rules
 from kerasbridge.reader.lowering.layer import Blocker, Layer
 from kerasbridge.reader.lowering.registry import lowers
 from kerasbridge.reader.spec import LayerSpec
@@ -35,14 +36,19 @@ def across(x: Any, name: str, axis: Any) -> Any:
     return activate(x.swapaxes(axes[0], -1), Activation(name)).swapaxes(axes[0], -1)
 
 
+def require_sparsemax(rules: Rules) -> None:
+    if not rules.sparsemax_is_right:
+        raise Blocker("before Keras 3.16, sparsemax computed another function")
+
+
 def named(layer: Layer, name: str) -> Activation | None:
     name = _ALIASES.get(name, name)
     if name == "hard_sigmoid":
         slope = layer.rules.hard_sigmoid_slope
         layer.note(f"hard_sigmoid has slope {'0.2' if slope == 0.2 else '1/6'}")
         return Activation(name, slope)
-    if name == "sparsemax" and not layer.rules.sparsemax_is_right:
-        raise Blocker("before Keras 3.16, sparsemax computed another function")
+    if name == "sparsemax":
+        require_sparsemax(layer.rules)
     if name == "sparse_sigmoid":
         return Activation("hard_sigmoid", 0.5)
     return Activation(name) if name in FUNCTIONS else None

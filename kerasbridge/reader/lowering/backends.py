@@ -1,5 +1,6 @@
 """Where Keras 3 computes something else on torch or JAX than on TensorFlow."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -94,16 +95,16 @@ def resizing_backend(layer: Layer, method: str, antialias: bool = False) -> str:
     return backend_for(layer, "bicubic has other weights", "jax", "torch")
 
 
-def operation_settings(layer: Layer) -> dict[str, str]:
+def operation_settings(layer: Layer, name: str, given: Mapping[str, Any]) -> dict[str, str]:
     """The settings that make one of `keras.ops` compute what the writer's backend did."""
-    name, has = layer.spec.source_kind, layer.spec.config.get
+    has = given.get
     if name == "Resize":
         return {
             "backend": resizing_backend(layer, str(has("interpolation")), bool(has("antialias")))
         }
     if name != "Pad" or has("mode") != "symmetric" or layer.rules.torch_mirrors_symmetric:
         return {}
-    wide = np.max(layer.spec.config["pad_width"]) > 1  # one mirrored position is the edge
+    wide = np.max(given["pad_width"]) > 1  # one mirrored position is the edge
     if wide and backend_for(layer, "the edge is repeated", "torch") == "torch":
         return {"mode": "edge"}
     return {}

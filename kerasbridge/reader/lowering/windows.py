@@ -61,12 +61,16 @@ def convolution_window(layer: Layer) -> Window:
     rank = rank_of(layer)
     size, dilation = layer.sizes("kernel_size", rank), layer.sizes("dilation_rate", rank, 1)
     window = Window(size, layer.sizes("strides", rank, 1), dilation, "same")
-    mode, reach = layer.get("padding"), [span - 1 for span in window.spans]
+    return padded(window, layer.get("padding"), layer.rules.theano)
+
+
+def padded(window: Window, mode: str, theano: bool) -> Window:
+    reach = [span - 1 for span in window.spans]
     padding: dict[str, Padding] = {
         "valid": tuple((0, 0) for _ in reach),
         "causal": tuple((n, 0) for n in reach),
         "full": tuple((n, n) for n in reach),
-        "same": tuple((n - n // 2, n // 2) for n in reach) if layer.rules.theano else "same",
+        "same": tuple((n - n // 2, n // 2) for n in reach) if theano else "same",
     }
     return window._replace(padding=padding[mode])
 

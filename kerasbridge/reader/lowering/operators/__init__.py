@@ -1,12 +1,8 @@
 """The nodes that `x * 2`, slicing and `tf.*` or `keras.ops.*` calls leave among the layers."""
 
-from collections.abc import Callable, Mapping
-from inspect import signature
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from kerasbridge.reader.lowering import activations
 from kerasbridge.reader.lowering.backends import operation_settings
 from kerasbridge.reader.lowering.inputs import saved_lengths
 from kerasbridge.reader.lowering.layer import Blocker, Layer, unmasked
@@ -21,19 +17,17 @@ _CONVERSIONS = ("cast", "convert_to_tensor", "Cast", "ConvertToTensor")
 def _call(
     layer: Layer, table: Mapping[str, Callable[..., Any]], name: str, /, *args: Any, **kwargs: Any
 ) -> Any:
+    from kerasbridge.reader.lowering.operators.arguments import bind
+
     if name not in table:
         raise Blocker(f"the operation {name!r} is not supported", custom_name=layer.spec.name)
-    kwargs = {key: value for key, value in kwargs.items() if key != "name" and value is not None}
-    try:
-        bound = signature(table[name]).bind(*args, **kwargs)
-    except TypeError as error:
-        raise Blocker(f"{name} is called in a way that is not supported: {error}") from error
+    bound = bind(name, table[name], args, kwargs, lambda: layer.rules)
     layer.ignore_all()
     for key in layer.kwargs:
         layer.argument(key)
     if not any(isinstance(leaf, Traced) for leaf in leaves([args, kwargs])):
         return layer.context.builder.folded(table[name], *bound.args, **bound.kwargs)
-    y = table[name](*args, **kwargs)
+    y = table[name](*bound.args, **bound.kwargs)
     if name in _CONVERSIONS and y is args[0] and getattr(y, "mask", None) is not None:
         return y.with_mask(y.mask if _changes_nothing(layer, kwargs.get("dtype")) else None)
     return map_leaves(unmasked, y)
@@ -54,7 +48,8 @@ def _changes_nothing(layer: Layer, dtype: Any) -> bool:
 def tensorflow_function(layer: Layer) -> Any:
     from kerasbridge.reader.lowering.operators.tf_functions import FUNCTIONS
 
-    name = layer.get("function").removeprefix("compat.v1.").removeprefix("math.")
+    name = layer.get("function")
+    name = name if name in FUNCTIONS else name.removeprefix("compat.v1.").removeprefix("math.")
     return _call(layer, FUNCTIONS, name, *layer.args, **layer.kwargs)
 
 
@@ -69,10 +64,12 @@ def tensorflow_kernel(layer: Layer) -> Any:
     return _call(layer, KERNELS, node["op"], *operands, **attributes(node))
 
 
-def _adds_along_another_axis(layer: Layer) -> bool:
+def _adds_along_another_axis(layer: Layer, args: Sequence[Any]) -> bool:
     """Those releases take any vector for a bias, of the last axis if it fits or else the second."""
-    x, addend = [*layer.args, None, None][:2]
-    shape = addend.dims if isinstance(addend, Tensor) else np.asarray(addend).shape
+    from kerasbridge.reader.lowering.operators.common import dims, value
+
+    x, addend = [*args, None, None][:2]
+    shape = dims(value(addend))
     long = [axis for axis in range(-len(shape), 0) if shape[axis] != 1]
     if not isinstance(x, Tensor) or x.ndim < 2 or len(long) != 1:
         return False
@@ -81,17 +78,22 @@ def _adds_along_another_axis(layer: Layer) -> bool:
     return isinstance(size, int) and taken != long[0] and layer.rules.bias_may_take_wrong_axis
 
 
+def backend_settings(
+    layer: Layer, name: str, args: Sequence[Any], settings: Mapping[str, Any]
+) -> dict[str, str]:
+    """What an operation needs in order to compute as the writer's backend did, if it can."""
+    if name == "Add" and _adds_along_another_axis(layer, args):
+        reason = "on TensorFlow, Keras 3.7 to 3.15 add this vector along another axis than NumPy"
+        raise Blocker(reason, layer.spec.name)
+    return operation_settings(layer, name, settings)
+
+
 @lowers(OPERATION)
 def keras_operation(layer: Layer) -> Any:
     from kerasbridge.reader.lowering.operators.keras_ops import OPERATIONS
 
     name, settings = layer.spec.source_kind, dict(layer.spec.config)
-    if name == "Sparsemax":
-        activations.named(layer, "sparsemax")  # which refuses the releases that got it wrong
-    settings |= operation_settings(layer)
-    if name == "Add" and _adds_along_another_axis(layer):
-        reason = "on TensorFlow, Keras 3.7 to 3.15 add this vector along another axis than NumPy"
-        raise Blocker(reason, layer.spec.name)
+    settings |= backend_settings(layer, name, layer.args, settings)
     if isinstance(settings.get("dtype"), dict):  # a policy, which early operations carried
         del settings["dtype"]
     return _call(layer, OPERATIONS, name, *layer.args, **settings | layer.kwargs)

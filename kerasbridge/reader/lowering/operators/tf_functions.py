@@ -1,63 +1,100 @@
-"""The `tf.*` functions that TFOpLambda and SlicingOpLambda name, with TensorFlow's arguments."""
+"""The `tf.*` functions, by the names that TFOpLambda records, without `math.`."""
 
 from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from kerasbridge.reader.lowering.images import resize
+from kerasbridge.reader.dialects.rules import Rules
 from kerasbridge.reader.lowering.layer import Blocker
 from kerasbridge.reader.lowering.normalization import unit_length
-from kerasbridge.reader.lowering.operators import common
+from kerasbridge.reader.lowering.operators import common, sliding, sorting
+from kerasbridge.reader.lowering.operators.backend_functions import BACKEND
 from kerasbridge.reader.lowering.operators.common import (
     ELEMENTWISE,
+    NUMPY,
     REDUCTIONS,
     Function,
     axes,
+    cast,
+    dims,
+    on_arrays,
     value,
 )
+from kerasbridge.reader.lowering.operators.tf_images import IMAGES
 from kerasbridge.reader.lowering.preprocessing import one_hot
 from kerasbridge.reader.spec import ShapeOf
-from reference_engine.tracing.movement import take, unstack
 
 
 def _key(spec: Any) -> Any:
     if isinstance(spec, dict):
         return slice(spec["start"], spec["stop"], spec["step"])
-    return tuple(map(_key, spec)) if isinstance(spec, list) else spec
+    return tuple(map(_key, spec)) if isinstance(spec, list | tuple) else spec
+
+
+def _strided_slice(operand: Any, begin: Any, end: Any, strides: Any = None, **masks: Any) -> Any:
+    key: list[Any] = []
+    begin, end = common.sizes(begin), common.sizes(end)
+    steps = [1] * len(begin) if strides is None else common.sizes(strides)
+    for place, (start, stop, step) in enumerate(zip(begin, end, steps, strict=True)):
+        bits = {name.removesuffix("_mask") for name, mask in masks.items() if mask >> place & 1}
+        if "ellipsis" in bits or "new_axis" in bits:
+            key.append(... if "ellipsis" in bits else None)
+        elif "shrink_axis" in bits:
+            key.append(start)
+        else:
+            key.append(
+                slice(None if "begin" in bits else start, None if "end" in bits else stop, step)
+            )
+    return common.getitem(operand, tuple(key))
 
 
 def _one_hot(
-    indices: Any,
+    x: Any,
     depth: int,
     on_value: Any = 1.0,
     off_value: Any = 0.0,
-    axis: int = -1,
-    dtype: Any = "float",
+    axis: int | None = None,
+    dtype: Any = None,
 ) -> Any:
-    return common.cast(np.where(one_hot(indices, depth, axis), on_value, off_value), dtype)
+    hot = one_hot(x, int(depth), -1 if axis is None else axis)
+    return cast(np.where(hot, on_value, off_value), dtype)
 
 
 def _norm(x: Any, ord: Any = "euclidean", axis: Any = None, keepdims: bool = False) -> Any:
-    return np.linalg.norm(x, None if ord in ("euclidean", "fro") else ord, axes(axis), keepdims)
+    if axis is None and ord not in ("euclidean", "fro", 2):  # of all elements, not of a matrix
+        return np.linalg.norm(np.ravel(x), ord).reshape([1] * x.ndim if keepdims else [])
+    euclidean = ord in ("euclidean", "fro") or axis is None
+    return np.linalg.norm(x, None if euclidean else ord, axes(axis), keepdims)
 
 
-def _like(function: Function) -> Function:
-    return lambda x, dtype=None, optimize=True: common.cast(function(x), dtype or x.dtype)
+def _normalize(x: Any, ord: Any = "euclidean", axis: Any = None) -> Any:
+    length = _norm(x, ord, axis, keepdims=True)
+    return [x / length, length]
+
+
+def _euclidean_norm(x: Any, axis: Any, keepdims: bool) -> Any:
+    return np.sqrt(np.square(x).sum(axis, keepdims=keepdims))
+
+
+def _clip_by_norm(x: Any, clip_norm: Any, axes: Any = None) -> Any:
+    return x * clip_norm / np.maximum(_euclidean_norm(x, common.axes(axes), True), clip_norm)
 
 
 def _gather(
-    x: Any,
+    params: Any,
     indices: Any,
+    validate_indices: Any = None,
     axis: int | None = None,
     batch_dims: int = 0,
-    validate_indices: bool = False,
 ) -> Any:
-    if isinstance(x, ShapeOf):
-        return x[indices]
-    axis = batch_dims if axis is None else axis % np.ndim(value(x))
+    if isinstance(params, ShapeOf):
+        return ShapeOf(params[n] for n in indices) if np.ndim(indices) else params[indices]
+    x, indices = value(params), value(indices)
+    batch_dims += len(dims(indices)) if batch_dims < 0 else 0
+    axis = batch_dims if axis is None else axis % x.ndim
     if not batch_dims:
-        return take(value(x), value(indices), axis)
+        return common.take(x, indices, axis)
     picked = indices.shape[batch_dims:]
     lined_up = [*indices.shape[:batch_dims], *[1] * (x.ndim - batch_dims)]
     lined_up[axis] = -1
@@ -65,24 +102,47 @@ def _gather(
     return y.reshape(*x.shape[:axis], *picked, *x.shape[axis + 1 :])
 
 
-def _depth_to_space(x: Any, block_size: int, data_format: str = "NHWC") -> Any:
-    batch, height, width, _ = {"NHWC": x.shape}[data_format]
-    blocks = x.reshape(batch, height, width, block_size, -1).swapaxes(2, 3)
-    return blocks.reshape(
-        batch, height * block_size, width * block_size, x.shape[3] // block_size**2
-    )
+def _gather_nd(x: Any, indices: Any, batch_dims: int = 0, bad_indices_policy: str = "") -> Any:
+    if batch_dims or bad_indices_policy == "IGNORE":
+        raise Blocker("it has batch_dims or ignores bad indices, which is not supported")
+    parts = common.unstack(indices, axis=-1)
+    flat = parts[0]
+    for part, size in zip(parts[1:], x.shape[1:], strict=False):
+        flat = flat * size + part
+    return common.take(x.reshape(-1, *x.shape[len(parts) :]), flat, 0)
 
 
-def _space_to_depth(x: Any, block_size: int, data_format: str = "NHWC") -> Any:
-    batch, height, width, depth = {"NHWC": x.shape}[data_format]
-    rows, columns = int(height) // block_size, int(width) // block_size
-    blocks = x.reshape(batch, rows, block_size, columns, block_size * depth).swapaxes(2, 3)
-    return blocks.reshape(batch, rows, columns, -1)
+def _boolean_mask(x: Any, mask: Any, axis: int | None = None) -> Any:
+    key: Any = (*[slice(None)] * (axis or 0), on_arrays("boolean_mask", mask).astype(bool))
+    return on_arrays("boolean_mask", x)[key]
 
 
-def _band_part(x: Any, num_lower: int, num_upper: int) -> Any:
-    x = x if num_lower < 0 else np.triu(x, -num_lower)
-    return x if num_upper < 0 else np.tril(x, num_upper)
+def _where(condition: Any, x: Any = None, y: Any = None, *, rules: Rules) -> Any:
+    if x is None and y is None:
+        return np.argwhere(on_arrays("where with one argument", condition))
+    by_rows = len(dims(value(condition))) == 1 < len(dims(value(x))) == len(dims(value(y)))
+    if by_rows and common.means_tensorflow_1("where", [condition, x, y], rules):
+        return common.select(condition, x, y)
+    return common.where(condition, x, y)
+
+
+def _band_part(x: Any, num_lower: Any, num_upper: Any) -> Any:
+    lags = common.lags(*x.shape[-2:])
+    inside = ((lags <= num_lower) | (num_lower < 0)) & ((-lags <= num_upper) | (num_upper < 0))
+    return np.where(inside, x, x.dtype.type())
+
+
+def _diag_part(x: Any) -> Any:
+    rows, columns = x.shape[-2:]
+    diagonal = np.where(common.lags(rows, columns) == 0, x, x.dtype.type()).sum(-1)
+    return diagonal if rows == columns else diagonal[..., : int(columns)]
+
+
+def _eye(
+    num_rows: Any, num_columns: Any = None, batch_shape: Any = (), dtype: Any = "float"
+) -> Any:
+    eye = cast(common.lags(num_rows, num_columns) == 0, dtype)
+    return common.broadcast_to(eye, [*common.sizes(batch_shape), *eye.shape])
 
 
 def _matmul(
@@ -98,133 +158,226 @@ def _matmul(
     return common.matmul(a, b, transpose_a or adjoint_a, transpose_b or adjoint_b)
 
 
-def _normalize(x: Any, ord: Any = "euclidean", axis: Any = None) -> Any:
-    length = _norm(x, ord, axis, keepdims=True)
-    return [x / length, length]
-
-
-def _standardize(x: Any) -> Any:
-    image, x = (-3, -2, -1), x.astype(float)
-    least = 1 / np.sqrt(x.shape[-3] * x.shape[-2] * x.shape[-1])
-    return (x - x.mean(image, keepdims=True)) / np.maximum(x.std(image, keepdims=True), least)
-
-
-def _grayscale(x: Any) -> Any:
-    if x.kind != "float":
-        raise Blocker("it rescales integers by the range of their type")
-    return x @ np.array([[0.2989], [0.5870], [0.1140]])
-
-
-def _einsum(*operands: Any, equation: str | None = None) -> Any:
+def _einsum(*operands: Any, equation: str | None = None, optimize: Any = None) -> Any:
     terms = operands if equation else operands[1:]
     if not terms:
         raise Blocker("tf.keras did not save its operands, so the file is incomplete")
-    return np.einsum(
-        equation or operands[0], *map(value, terms[0] if isinstance(terms[0], list) else terms)
+    packed = len(terms) == 1 and isinstance(terms[0], list)
+    return common.einsum(equation or operands[0], *(terms[0] if packed else terms))
+
+
+def _sequence_mask(x: Any, maxlen: Any = None, dtype: Any = "bool") -> Any:
+    if maxlen is None:
+        maxlen = max(on_arrays("sequence_mask without maxlen", x).max(), 0)
+    return cast(common.arange(maxlen) < x.astype(int)[..., None], dtype)
+
+
+def _place(function: Function) -> Function:
+    return lambda x, axis=None, output_type="int64": function(x, int(axis or 0))
+
+
+def _in_top_k(targets: Any, predictions: Any, k: int) -> Any:
+    # TensorFlow 1 took the predictions first.
+    targets, predictions = sorted(map(value, (targets, predictions)), key=lambda x: x.ndim)
+    return sorting.in_top_k(predictions, targets, k)
+
+
+def _dropout(
+    x: Any, rate: Any = 0, noise_shape: Any = None, seed: Any = None, keep_prob: Any = 1
+) -> Any:
+    # TensorFlow 1 took the share that is kept in the place of `rate`, which can never be 1.
+    if common.is_traced(rate, keep_prob) or rate not in (0, 1) or keep_prob != 1:
+        raise Blocker("its dropout is active at inference, so its result is random")
+    return x
+
+
+def _convolution(rank: int) -> Function:
+    if rank == 1:
+        return lambda x, filters, stride, padding, data_format=None, dilations=1: sliding.convolve(
+            x, filters, stride, padding, data_format, dilations
+        )
+    return lambda x, filters, strides, padding, data_format=None, dilations=1: sliding.convolve(
+        x, filters, strides, padding, data_format, dilations
     )
 
 
-_ALIASES = {
-    "__operators__.add": "add",
-    "__operators__.eq": "equal",
-    "__operators__.ne": "not_equal",
-    "truediv": "divide",
-    "realdiv": "divide",
+def _pooling(function: str) -> Function:
+    return lambda x, ksize, strides, padding, data_format=None: sliding.pool(
+        x, function, ksize, strides, padding, data_format
+    )
+
+
+def _sigmoid_entropy(labels: Any, logits: Any) -> Any:
+    return ELEMENTWISE["softplus"](value(logits)) - value(logits) * value(labels)
+
+
+def _softmax_entropy(labels: Any, logits: Any, axis: int | None = None) -> Any:
+    axis = -1 if axis is None else axis
+    return -(value(labels) * common.across("log_softmax")(value(logits), axis)).sum(axis)
+
+
+def _sparse_softmax_entropy(labels: Any, logits: Any) -> Any:
+    return _softmax_entropy(one_hot(value(labels), int(value(logits).shape[-1])), logits)
+
+
+_RESPELT = {
+    **{f"a{name}": f"arc{name}" for name in "sin cos tan sinh cosh tanh".split()},
+    **{f"is_{name}": f"is{name}" for name in ("nan", "inf", "finite")},
+    "pow": "power",
     "floordiv": "floor_divide",
-    "floor_div": "floor_divide",
-    "floormod": "mod",
-    "is_nan": "isnan",
-    "is_inf": "isinf",
-    "is_finite": "isfinite",
-    "identity": "stop_gradient",
-    "nn.tanh": "tanh",
-    "nn.sigmoid": "sigmoid",
-    "nn.softsign": "softsign",
-    "nn.softplus": "softplus",
 }
 
-FUNCTIONS: dict[str, Function] = {
-    **ELEMENTWISE,
-    **{alias: ELEMENTWISE[name] for alias, name in _ALIASES.items()},
-    **{f"reduce_{name}": function for name, function in REDUCTIONS.items()},
-    **{f"nn.{name}": common.activation(name) for name in "relu relu6 elu selu silu".split()},
+MATH: dict[str, Function] = {
+    **{name: function for name, function in ELEMENTWISE.items() if name != "stop_gradient"},
+    **{name: NUMPY[spelling] for name, spelling in _RESPELT.items()},
+    **{f"reduce_{name}": function for name, function in REDUCTIONS.items() if name != "var"},
+    "reduce_mean": common.truncated_mean,
     "reduce_variance": REDUCTIONS["var"],
-    "nn.swish": common.activation("silu"),
-    "nn.leaky_relu": lambda x, alpha=0.2: common.parametrised("leaky_relu", alpha)(x),
-    "nn.gelu": lambda x, approximate=False: common.gelu(x, approximate),
-    "nn.softmax": common.across("softmax"),
-    "nn.log_softmax": common.across("log_softmax"),
-    "nn.bias_add": lambda x, bias, data_format="NHWC": x + {"NHWC": value(bias)}[data_format],
-    "add_n": lambda inputs: reduce(np.add, inputs),
-    "scalar_mul": lambda scalar, x: scalar * x,
-    "clip_by_value": lambda x, clip_value_min, clip_value_max: np.clip(
-        x, value(clip_value_min), value(clip_value_max)
-    ),
-    "where": lambda condition, x, y: np.where(value(condition), value(x), value(y)),
-    "cast": common.cast,
-    "convert_to_tensor": lambda x, dtype=None, dtype_hint=None: (
-        common.cast(x, dtype) if dtype else x
-    ),
-    "argmax": lambda x, axis=0, output_type=None: np.argmax(x, axis),
-    "argmin": lambda x, axis=0, output_type=None: np.argmin(x, axis),
-    "count_nonzero": lambda x, axis=None, keepdims=False, dtype="int": common.cast(
+    "reduce_euclidean_norm": common.reduction(_euclidean_norm),
+    "round": common.unary(np.rint),
+    "atan2": lambda y, x: np.arctan2(value(y), value(x)),
+    "rint": common.unary(np.rint),
+    "truediv": ELEMENTWISE["divide"],
+    "floormod": ELEMENTWISE["mod"],
+    "squared_difference": common.binary(lambda x, y: np.square(x - y)),
+    "multiply_no_nan": common.binary(lambda x, y: np.where(y == 0, 0, x * y)),
+    "xlogy": common.binary(lambda x, y: np.where(x == 0, 0, x * np.log(y))),
+    "add_n": lambda inputs: reduce(np.add, map(value, inputs)),
+    "scalar_mul": lambda scalar, x: scalar * value(x),
+    "argmax": _place(np.argmax),
+    "argmin": _place(np.argmin),
+    "count_nonzero": lambda x, axis=None, keepdims=False, dtype="int64": cast(
         np.count_nonzero(x, axes(axis), keepdims=keepdims), dtype
     ),
     "cumsum": common.cumsum,
-    "norm": _norm,
+    "cumprod": common.cumprod,
     "l2_normalize": lambda x, axis=None, epsilon=1e-12: unit_length(x, axes(axis), epsilon),
-    "linalg.matmul": _matmul,
-    "linalg.band_part": _band_part,
-    "linalg.normalize": _normalize,
-    "reduce_euclidean_norm": common.reduction(np.linalg.norm),
-    "sequence_mask": lambda lengths, maxlen, dtype="bool": common.cast(
-        common.arange(maxlen) < lengths[..., None], dtype
+    "top_k": sorting.top_k,
+    "in_top_k": _in_top_k,
+}
+
+_NN: dict[str, Function] = {
+    **{name: common.activation(name) for name in "relu relu6 elu selu".split()},
+    **{name: MATH[name] for name in "tanh sigmoid softsign softplus".split()},
+    **{name: common.across(name) for name in ("softmax", "log_softmax")},
+    **dict.fromkeys(
+        ("silu", "swish"),
+        lambda x, beta=1.0: (
+            common.activation("silu")(x) if beta == 1 else x * MATH["sigmoid"](beta * x)
+        ),
     ),
-    "nn.embedding_lookup": lambda table, ids, partition_strategy="mod", validate_indices=True: take(
-        value(table), value(ids), 0
+    **{f"conv{rank}d": _convolution(rank) for rank in (1, 2, 3)},
+    **{f"max_pool{rank}": _pooling("max") for rank in ("", "1d", "2d", "3d")},
+    **{f"avg_pool{rank}": _pooling("mean") for rank in ("", "1d", "2d", "3d")},
+    "convolution": lambda x, filters, strides=1, padding="VALID", data_format=None, dilations=1: (
+        sliding.convolve(x, filters, strides, padding, data_format, dilations)
     ),
-    "keras.backend.batch_flatten": lambda x: x.reshape(x.shape[0], -1),
+    "depthwise_conv2d": lambda x, filter, strides, padding, data_format=None, dilations=1: (
+        sliding.convolve(x, sliding.as_groups(filter), strides, padding, data_format, dilations)
+    ),
+    "leaky_relu": lambda x, alpha=0.2: common.parametrised(x, "leaky_relu", alpha),
+    "gelu": common.gelu,
+    "bias_add": lambda x, bias, data_format=None: (
+        x + common.along(bias, x, 1 if sliding.is_channels_first(data_format) else -1)
+    ),
+    "embedding_lookup": lambda x, ids, *, partition_strategy="mod", validate_indices=True: (
+        common.take(x, ids, 0)
+    ),
+    "moments": lambda x, axes, shift=None, keepdims=False: common.moments(x, axes, keepdims),
+    "batch_normalization": lambda x, mean, variance, offset, scale, variance_epsilon: (
+        common.standardised(x, mean, variance, offset, scale, variance_epsilon)
+    ),
+    "dropout": _dropout,
+    "l2_loss": lambda x: np.square(x).sum() / 2,
+    "sigmoid_cross_entropy_with_logits": _sigmoid_entropy,
+    "softmax_cross_entropy_with_logits": _softmax_entropy,
+    "softmax_cross_entropy_with_logits_v2": _softmax_entropy,
+    "sparse_softmax_cross_entropy_with_logits": _sparse_softmax_entropy,
+}
+
+_LINALG: dict[str, Function] = {
+    "matmul": _matmul,
+    "matvec": lambda a, b, transpose_a=False: common.matmul(a, value(b)[..., None], transpose_a)[
+        ..., 0
+    ],
+    "band_part": _band_part,
+    "diag_part": _diag_part,
+    "trace": lambda x: _diag_part(x).sum(-1),
+    "normalize": _normalize,
+    "matrix_transpose": lambda x, *, conjugate=False: x.swapaxes(-1, -2),
+}
+
+ARRAYS: dict[str, Function] = {
+    "realdiv": MATH["divide"],
+    "identity": ELEMENTWISE["stop_gradient"],
+    "stop_gradient": ELEMENTWISE["stop_gradient"],
     "ensure_shape": lambda x, shape: x,
-    "linalg.matrix_transpose": lambda a, conjugate=False: a.swapaxes(-1, -2),
-    "tensordot": lambda a, b, axes: np.tensordot(value(a), value(b), axes),
+    "cast": cast,
+    "constant": common.constant,
+    "convert_to_tensor": lambda value, dtype=None, dtype_hint=None: cast(value, dtype),
+    "clip_by_value": lambda x, clip_value_min, clip_value_max: common.clip(
+        x, clip_value_min, clip_value_max
+    ),
+    "clip_by_norm": _clip_by_norm,
+    "where": _where,
+    "norm": _norm,
+    "tensordot": lambda x, b, axes: common.tensordot(x, b, axes),
     "einsum": _einsum,
-    "nn.depth_to_space": _depth_to_space,
-    "nn.space_to_depth": _space_to_depth,
-    "__operators__.getitem": lambda x, slice_spec=None: common.getitem(x, _key(slice_spec)),
+    "sort": sorting.sort,
+    "argsort": sorting.argsort,
     "slice": common.block,
+    "strided_slice": _strided_slice,
     "gather": _gather,
-    "shape": lambda x, out_type=None: ShapeOf(x.shape),
-    "reshape": lambda x, shape: np.reshape(value(x), shape),
-    "expand_dims": lambda x, axis: np.expand_dims(value(x), axis),
-    "squeeze": lambda x, axis=None: np.squeeze(x, axes(axis) if axis != [] else None),
-    "transpose": lambda x, perm=None, conjugate=False: np.transpose(x, perm),
+    "gather_nd": _gather_nd,
+    "boolean_mask": _boolean_mask,
+    "shape": lambda x, out_type=None: common.shape_of(x),
+    "size": lambda x, out_type="int32": common.size_of(x),
+    "rank": lambda x: np.int32(x.ndim),
+    "reshape": common.reshape,
+    "expand_dims": common.expand_dims,
+    "squeeze": lambda x, axis=None: np.squeeze(x, None if axes(axis) == () else axes(axis)),
+    "transpose": lambda x, perm=None, conjugate=False: np.transpose(x, axes(perm)),
     "reverse": lambda x, axis: np.flip(x, axes(axis)),
     "roll": lambda x, shift, axis: np.roll(x, shift, axis),
     "concat": common.concatenate,
     "stack": common.stack,
-    "unstack": lambda x, num=None, axis=0: list(
-        x if isinstance(x, ShapeOf) else unstack(x, axis=axis)
-    ),
+    "unstack": common.unstack,
     "split": lambda x, num_or_size_splits, axis=0, num=None: common.split(
         x, num_or_size_splits, axis
     ),
-    "tile": lambda x, multiples: np.tile(value(x), multiples),
-    "repeat": lambda x, repeats, axis=None: np.repeat(value(x), repeats, axis),
-    "broadcast_to": lambda x, shape: np.broadcast_to(value(x), shape),
+    "tile": common.tile,
+    "repeat": common.repeat,
+    "broadcast_to": common.broadcast_to,
     "pad": common.pad,
     "one_hot": _one_hot,
-    "range": lambda start, limit=None, delta=1, dtype="int": common.cast(
+    "sequence_mask": _sequence_mask,
+    "range": lambda start, limit=None, delta=1, dtype=None: cast(
         common.arange(start, limit, delta), dtype
     ),
-    "zeros_like": _like(np.zeros_like),
-    "ones_like": _like(np.ones_like),
-    "zeros": lambda shape, dtype="float": common.cast(common.filled(shape, 0.0), dtype),
-    "ones": lambda shape, dtype="float": common.cast(common.filled(shape, 1.0), dtype),
+    "linspace": lambda start, stop, num: common.linspace(start, stop, num),
+    "eye": _eye,
+    "zeros_like": common.filling_like(0),
+    "ones_like": common.filling_like(1),
+    "zeros": common.filling(0.0),
+    "ones": common.filling(1.0),
     "fill": lambda dims, value: common.filled(dims, value),
-    "image.resize": resize,
-    "image.flip_left_right": lambda x: np.flip(x, -2),
-    "image.flip_up_down": lambda x: np.flip(x, -3),
-    "image.grayscale_to_rgb": lambda x: np.repeat(x, 3, -1),
-    "image.rgb_to_grayscale": _grayscale,
-    "image.per_image_standardization": _standardize,
+}
+
+FUNCTIONS: dict[str, Function] = {
+    **MATH,
+    **ARRAYS,
+    **IMAGES,
+    **{f"nn.{name}": function for name, function in _NN.items()},
+    **{f"linalg.{name}": function for name, function in _LINALG.items()},
+    **{f"keras.backend.{name}": function for name, function in BACKEND.items()},
+    "compat.v1.where": common.select,
+    "compat.v1.math.in_top_k": sorting.in_top_k,
+    "keras.backend.cast_to_floatx": lambda x: cast(x, "float"),
+    "floor_div": MATH["floordiv"],
+    "__operators__.add": MATH["add"],
+    "__operators__.eq": MATH["equal"],
+    "__operators__.ne": MATH["not_equal"],
+    "__operators__.getitem": lambda operand, slice_spec=None: common.getitem(
+        operand, _key(slice_spec)
+    ),
 }

@@ -1,0 +1,1 @@
+"""`tf.*`, `K.*` and `keras.ops.*`: the operator nodes' functions, as a program calls them."""

@@ -1,0 +1,17 @@
+"""`keras.random`. No result may be random, so all that draws numbers is refused by name."""
+
+from kerasbridge.keras.functions.control import dropout as _dropout
+from kerasbridge.keras.inert import ForTraining
+from kerasbridge.keras.tensors import Tensor
+from kerasbridge.keras.unsupported import fallback
+
+
+class SeedGenerator(ForTraining):
+    pass
+
+
+def dropout(inputs: Tensor, rate: float, noise_shape: object = None, seed: object = None) -> Tensor:
+    return _dropout(inputs, rate)
+
+
+__getattr__ = fallback(__name__)
