@@ -3,7 +3,6 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from kerasbridge.api import PathLike
 from kerasbridge.reader.dialects.pairing import WeightsBy
@@ -11,11 +10,14 @@ from kerasbridge.reader.lowering.custom import CustomLayers
 from kerasbridge.reader.part import Part
 from kerasbridge.sources import Source
 from kerasbridge.verify import Result, verify
+from kerasbridge.verify.expected import Expected
 from kerasbridge.verify.reports import as_text
 from reference_engine import Model
 from reference_engine.passes.specialise import Sizes
+from reference_engine.runtime.inputs import Inputs
 
 __all__ = ["assert_parity"]
+_PATHS = (str, os.PathLike)
 
 
 def assert_parity(
@@ -30,9 +32,9 @@ def assert_parity(
     input_layers: Sequence[str] | None = None,
     output_layers: Sequence[str] | None = None,
     input_shapes: Sequence[Sizes] | None = None,
-    inputs: Any = None,
+    inputs: Inputs | PathLike | None = None,
     window: int | None = None,
-    expect: Any = None,
+    expect: Expected | PathLike | None = None,
     python: PathLike | None = None,
     record: PathLike | None = None,
     replay: PathLike | None = None,
@@ -56,10 +58,10 @@ def assert_parity(
             part=Part.of(input_layers, output_layers, input_shapes),
         ),
         converted if isinstance(converted, Model) else _path(converted),
-        input_files=[Path(inputs)] if _is_path(inputs) else [],
-        inputs=None if _is_path(inputs) else inputs,
+        input_files=[Path(inputs)] if isinstance(inputs, _PATHS) else [],
+        inputs=None if isinstance(inputs, _PATHS) else inputs,
         window=window,
-        expect=Path(expect) if _is_path(expect) else expect,
+        expect=Path(expect) if isinstance(expect, _PATHS) else expect,
         python=_path(python),
         record=_path(record),
         replay=_path(replay),
@@ -68,10 +70,6 @@ def assert_parity(
     if result.exit_status:
         raise AssertionError(f"{result.verdict}\n{as_text(result)}")
     return result
-
-
-def _is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
 
 
 def _path(path: PathLike | None) -> Path | None:

@@ -2,7 +2,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,7 +14,8 @@ from kerasbridge.verify import verify as run_verification
 
 
 class _Reports:
-    """Where a result goes. CI reads these whatever happened, so none may outlive its run."""
+    """The files that a result goes to. CI reads them even after a failure, so an earlier run's
+    result must never be left in them."""
 
     def __init__(self, model: str, junit: Path | None, report: Path | None, as_json: bool) -> None:
         self.model, self.as_json = model, as_json
@@ -66,19 +66,19 @@ def _text(error: Exception) -> str:
 
 class _Command(SeveralInputs):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Wrong usage is reported too, wherever the rest of the arguments say."""
+        """Report wrong usage too, in whichever files the other arguments name."""
         try:
             return super().parse_args(ctx, args)
         except click.UsageError:
             lenient = click.Context(self, resilient_parsing=True, ignore_unknown_options=True)
             super().parse_args(lenient, args)
-            given: Any = lenient.params
+            given = lenient.params
             model = str(given["model"] or "none")
             outlets = _Reports(model, given["junit"], given["report"], given["print_json"])
             with outlets.reporting_errors():
                 raise
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         """Python would end a crash with status 1, which here means that outputs differ."""
         try:
             return super().invoke(ctx)

@@ -14,17 +14,19 @@ from kerasbridge.strict import strict_violations
 from reference_engine import EngineError, Model
 from reference_engine.functions.activations import SIGMOID
 from reference_engine.ir.graph import Graph
-from reference_engine.ops import Op, Recurrent
+from reference_engine.ops import Op
+from reference_engine.ops.recurrence import has_mask
 from reference_engine.runtime.inputs import cast_inputs, fitting_types, gather_inputs
 from reference_engine.training.backprop import describe, is_trainable
 from reference_engine.utils.arrays import Array
+from reference_engine.utils.trees import leaves
 
 _BATCH = 32
-_SAMPLE_STEPS = 20_000  # in all the rows that choose a start and an end
+_SAMPLE_STEPS = 20_000  # in the rows that solve for a start, and that choose the best copy
 _SECONDS = 45  # of estimated work, by default
 _MIN_STEPS, _ENOUGH_STEPS, _MAX_STEPS = 50, 6_000, 30_000
-# Learning rates, and shares of the steps. The second is for a model that the first one ruins, as
-# by switching off a ReLU for good.
+# Learning rates, and shares of the steps. The second attempt is made only if the first made the
+# copy worse, as when a large step leaves a ReLU at zero for good.
 _ATTEMPTS = (0.03, 1.0), (0.001, 0.3)
 _VARIED = 0.75  # the largest share of a batch that is recombined
 
@@ -109,17 +111,19 @@ def _refit(
 
 
 def _strict_copy(graph: Graph) -> Graph:
-    loose = [node for node in graph.nodes if strict_violations(node.op)]
-    if not loose:
+    violating = [node for node in graph.nodes if strict_violations(node.op)]
+    if not violating:
         raise ConversionError(
             "There is nothing to refit: no layer departs from the strict form. "
             "`kerasbridge convert --strict` converts this model as it is."
         )
-    if stuck := [node for node in loose if not is_trainable(node.op)]:
-        raise ConversionError(f"Cannot refit {describe(stuck)}: only LSTM and GRU can be trained.")
+    if untrainable := [node for node in violating if not is_trainable(node.op)]:
+        raise ConversionError(
+            f"Cannot refit {describe(untrainable)}: only LSTM and GRU can be trained."
+        )
     if not graph.splits_by_rows or any(graph.types[y].kind != "float" for y in graph.outputs):
         raise ConversionError("Refit needs a model that gives real numbers for each row by itself.")
-    return graph.with_ops({node.name: _strict_op(node.op) for node in loose})
+    return graph.with_ops({node.name: _strict_op(node.op) for node in violating})
 
 
 def _strict_op(op: Op) -> Op:
@@ -176,23 +180,21 @@ def _batches(
     steps: int,
     stride: int,
     rng: np.random.Generator,
-) -> Iterator[samples.Batch]:
+) -> Iterator[samples.TrainingBatch]:
     if stride:
         return samples.consecutive(training, size, stride, rng)
-    masked = any(isinstance(n.op, Recurrent) and any(n.inputs[1:2]) for n in graph.nodes)
-    # The more often each row would be seen, the more the copy would learn those rows alone.
+    masked = any(map(has_mask, graph.nodes))
+    # Rows that are seen often would be learnt by heart, so more of each batch is then recombined.
     repeats = steps * size / len(training[0])
     return samples.shuffled(training, size, _VARIED * repeats / (repeats + 10), masked, rng)
 
 
 def _outputs(graph: Graph, inputs: list[Array], stride: int) -> Array:
-    """All outputs at real steps, end to end."""
+    """All outputs at the unmasked steps, as one vector."""
     masks = graph.output_masks
     extended = replace(graph, outputs=(*graph.outputs, *filter(None, masks)))
     results = Model(extended, "numpy").predict(inputs, stride or None)
-    values = dict(
-        zip(extended.outputs, results if isinstance(results, list) else [results], strict=True)
-    )
+    values = dict(zip(extended.outputs, leaves(results), strict=True))
     real = [
         values[y] if m is None else values[y][values[m]]
         for y, m in zip(graph.outputs, masks, strict=True)

@@ -84,7 +84,10 @@ def _in_series(successors: Array, shifts: Array, steps: int) -> tuple[Array, Arr
     rows = np.arange(len(successors))
     starts: dict[int, int] = {}
     position = 0
-    for row in [*np.setdiff1d(rows, successors).tolist(), *rows.tolist()]:  # heads, then rings
+    for row in [
+        *np.setdiff1d(rows, successors).tolist(),
+        *rows.tolist(),
+    ]:  # first rows, then cycles
         while row >= 0 and row not in starts:
             starts[row] = position
             position, row = position + int(shifts[row]), int(successors[row])

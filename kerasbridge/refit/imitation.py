@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kerasbridge.refit import soap
-from kerasbridge.refit.samples import Batch
+from kerasbridge.refit.samples import TrainingBatch
 from reference_engine.functions.activations import LINEAR
 from reference_engine.ir.graph import Graph
 from reference_engine.ops import Activate, Conv, Dense, Recurrent
@@ -84,7 +84,7 @@ class Imitation:
 
     def train(
         self,
-        batches: Iterator[Batch],
+        batches: Iterator[TrainingBatch],
         steps: int,
         rate: float,
         progress: Callable[[int, int], None],
@@ -147,13 +147,13 @@ def _from_first_change(graph: Graph, changed: set[str]) -> list[str]:
 
 
 def _with_sequences(graph: Graph, names: set[str]) -> Graph:
-    """The same function, in which the named layers show every step where that is a plain change."""
+    """The same function, in which the named layers return every step, so each can be imitated."""
     simple = {
         name: replace(op, return_sequences=True)
         for name, op in graph.ops.items()
         if name in names and isinstance(op, Recurrent) and not op.return_sequences
     }
-    for node in graph.nodes:  # there the output can differ from the last state
+    for node in graph.nodes:  # with a start state or zeroed steps, the output is not the state
         if len(node.inputs) > 2 or getattr(node.op, "masked_output", None) == "zero":
             simple.pop(node.name, None)
     nodes = []

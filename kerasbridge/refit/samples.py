@@ -6,14 +6,14 @@ import numpy as np
 
 from reference_engine.utils.arrays import Array
 
-Batch = tuple[list[Array], bool]  # the inputs, and whether they continue the batch before
+TrainingBatch = tuple[list[Array], bool]  # the inputs, and whether they continue the batch before
 _EPISODE = 32  # consecutive batches through which a stateful model carries its state
 _NOISE = 0.1  # at most, of a feature's spread
 
 
 def shuffled(
     inputs: list[Array], size: int, varied: float, masked: bool, rng: np.random.Generator
-) -> Iterator[Batch]:
+) -> Iterator[TrainingBatch]:
     """Endless epochs, in which the share `varied` of each batch is recombined with other rows."""
     rows, count = len(inputs[0]), round(size * varied)
     # Padding, token ids and one-hot features stop meaning what they did if their values move.
@@ -48,7 +48,7 @@ def shuffled(
 
 def consecutive(
     inputs: list[Array], size: int, stride: int, rng: np.random.Generator
-) -> Iterator[Batch]:
+) -> Iterator[TrainingBatch]:
     """For a stateful model, in whose data row `i + stride` continues row `i`."""
     rows = len(inputs[0])
     while True:

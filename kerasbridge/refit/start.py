@@ -14,7 +14,7 @@ _RIDGE = 1e-3
 
 
 def with_solved_candidates(original: Graph, strict: Graph, inputs: list[Array]) -> Graph:
-    """`strict`, whose candidates come as near as they can to the original's on its own states."""
+    """`strict`, with each GRU's candidate weights fitted to the original's by least squares."""
     values = Backprop(original, [], original.outputs).forward(inputs)[0]
     solved = {}
     for node in original.nodes:

@@ -7,10 +7,10 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.verify.diagnosis import diagnose
 from kerasbridge.verify.inputs import generate, sweep
 from kerasbridge.verify.judging import Judge
-from kerasbridge.verify.record import Batch
+from kerasbridge.verify.record import RecordedBatch
 from kerasbridge.verify.result import Result, Row
 from kerasbridge.verify.runs import EngineRun
-from kerasbridge.verify.runtimes import Runtime
+from kerasbridge.verify.runtimes import ExportRunner
 from kerasbridge.verify.verdict import OTHER_PART, concluded
 from reference_engine import EngineError, Model
 from reference_engine.ir.graph import Graph, Input
@@ -21,14 +21,14 @@ from reference_engine.utils.arrays import Array
 
 def compare(
     result: Result,
-    subject: Model | Runtime | None,
+    subject: Model | ExportRunner | None,
     judge: Judge,
     reference: str,
     unconfirmed: Sequence[str],
 ) -> Result:
     """With no `subject`, the fresh conversion is judged. For the rest, see `concluded`."""
     try:
-        if isinstance(subject, Runtime):
+        if isinstance(subject, ExportRunner):
             result = _export(replace(result, approximate=subject.approximate), subject, judge)
         else:
             result = _layers(result, subject, judge)
@@ -63,21 +63,21 @@ def _refitted(graph: Graph) -> set[str]:
     return set(map(str, layers)) if isinstance(layers, list) else set()
 
 
-def _export(result: Result, runtime: Runtime, judge: Judge) -> Result:
-    """An exact export must also match the fresh conversion, which runs any inputs and in float32.
-    That shows what a record's inputs do not reach, and what Keras' float16 would blur."""
+def _export(result: Result, runtime: ExportRunner, judge: Judge) -> Result:
+    """An exact export must also match the fresh conversion on further inputs, in float32. That
+    finds faults that a record's inputs miss, or that are smaller than Keras' float16 rounding."""
     known = list(judge.batches)
     exact = not runtime.approximate and judge.tolerance is None
-    further = _further(judge, runtime.any_length) if exact else []
-    outputs = runtime.run(known + further)
+    extra = _extra_batches(judge, runtime.any_length) if exact else []
+    outputs = runtime.run(known + extra)
     rows = judge.outputs(outputs[: len(known)])
     if exact and not _differing(rows + judge.outputs(judge.single.outputs)):
-        rows += _against_fresh(judge.original, known + further, outputs)
+        rows += _against_fresh(judge.original, known + extra, outputs)
     return replace(result, outputs=rows)
 
 
-def _further(judge: Judge, any_length: bool) -> list[Batch]:
-    """Generated inputs, unless a stateful model is committed to batches of another size."""
+def _extra_batches(judge: Judge, any_length: bool) -> list[RecordedBatch]:
+    """Generated inputs, unless a stateful model already holds a state for another batch size."""
     graph = judge.original
     try:
         probes = generate(_beyond_one_step(graph) if any_length else graph)
@@ -86,7 +86,7 @@ def _further(judge: Judge, any_length: bool) -> list[Batch]:
     if graph.stateful and len(probes[0].inputs[0]) != len(judge.batches[0].inputs[0]):
         return []
     probes += sweep(graph, probes[0])
-    return [Batch(probe.label, probe.inputs, [], []) for probe in probes]
+    return [RecordedBatch(probe.label, probe.inputs, [], []) for probe in probes]
 
 
 def _beyond_one_step(graph: Graph) -> Graph:
@@ -101,7 +101,9 @@ def _beyond_one_step(graph: Graph) -> Graph:
     return replace(graph, inputs=tuple(map(opened, graph.inputs))) if recurs else graph
 
 
-def _against_fresh(graph: Graph, batches: list[Batch], outputs: list[list[Array]]) -> list[Row]:
+def _against_fresh(
+    graph: Graph, batches: list[RecordedBatch], outputs: list[list[Array]]
+) -> list[Row]:
     bare = [batch._replace(calls=[]) for batch in batches]
     fresh = EngineRun(Model(graph, "numpy"), bare).outputs
     truth = [batch._replace(outputs=y) for batch, y in zip(bare, fresh, strict=True)]

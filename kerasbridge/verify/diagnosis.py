@@ -3,16 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import permutations
-from typing import Any
 
 import numpy as np
 
 from kerasbridge.gates import ORDERS, fuse_gru_biases
-from kerasbridge.verify.errors import measure
-from kerasbridge.verify.runs import LayerRun, with_ops
+from kerasbridge.verify.deviation import measure
+from kerasbridge.verify.runs import LayerRun
 from reference_engine.functions.activations import SIGMOID, Activation
 from reference_engine.ir.graph import Node
-from reference_engine.ops import Op, Recurrent
+from reference_engine.ops import GRU, Op, Recurrent
 from reference_engine.utils.arrays import Array
 
 Variants = Iterator[tuple[str, Op]]
@@ -73,7 +72,8 @@ def _mistakes(layer: LayerRun, undoing: bool) -> Iterator[tuple[str, list[Node]]
         for name in chosen:
             for mistake, op in _variants(cells[name], undoing):
                 variants.setdefault(mistake, {})[name] = op
-        yield from ((mistake + place, with_ops(nodes, ops)) for mistake, ops in variants.items())
+        for mistake, ops in variants.items():
+            yield mistake + place, [node._replace(op=ops.get(node.name, node.op)) for node in nodes]
 
 
 def _variants(op: Recurrent, undoing: bool) -> Variants:
@@ -81,7 +81,7 @@ def _variants(op: Recurrent, undoing: bool) -> Variants:
         yield from family(op, undoing)
 
 
-def _with_weights(op: Any, **weights: Array) -> Op:
+def _with_weights(op: Recurrent, **weights: Array) -> Op:
     return replace(op, weights={**op.weights, **weights})
 
 
@@ -94,7 +94,7 @@ def _biases(op: Recurrent, undoing: bool) -> Variants:
         yield f"lost bias: {' and '.join(lost)} all zero {where}", _with_weights(op, **zeros)
 
 
-def _gate_functions(op: Any, undoing: bool) -> Variants:
+def _gate_functions(op: Recurrent, undoing: bool) -> Variants:
     def label(function: Activation) -> str:
         return _SLOPES.get(function.parameter or 0, str(function))
 
@@ -108,11 +108,11 @@ def _gate_functions(op: Any, undoing: bool) -> Variants:
                 mistake = f"gate activation: {ours}, where Keras has {theirs}"
             else:
                 mistake = f"hard_sigmoid slope: {label(ours)}, where Keras has {label(theirs)}"
-            yield mistake, replace(op, **{key: other})
+            yield mistake, replace(op, **{key: other})  # type: ignore[arg-type]
 
 
-def _gru_variants(op: Any, undoing: bool) -> Variants:
-    if op.kind != "GRU":
+def _gru_variants(op: Recurrent, undoing: bool) -> Variants:
+    if not isinstance(op, GRU):
         return
     ours = op.reset_after == undoing
     mistake = f"GRU variant: reset_after={ours}, where Keras has reset_after={not ours}"

@@ -4,9 +4,8 @@ import csv
 import math
 import zipfile
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +13,8 @@ from numpy.typing import ArrayLike
 from kerasbridge.data.csv_table import read_table
 from kerasbridge.data.layouts import Layout
 from kerasbridge.errors import MALFORMED, ConversionError
-from kerasbridge.verify.record import Batch
+from kerasbridge.verify.inputs import shapes_for
+from kerasbridge.verify.record import RecordedBatch
 from reference_engine import Model
 from reference_engine.ir.graph import Input
 from reference_engine.ir.shapes import BATCH
@@ -26,12 +26,12 @@ Expected = Path | ArrayLike | Sequence[ArrayLike]
 _FORMS = "Give one row for each sample of --input, in a form that `kerasbridge predict -o` writes."
 
 
-def known_batches(model: Model, inputs: list[Array], expect: Expected) -> list[Batch]:
+def known_batches(model: Model, inputs: list[Array], expect: Expected) -> list[RecordedBatch]:
     """Every row, in the batches that `predict` would run."""
     graph, shapes = model.graph, [x.shape for x in inputs]
     size = rows_per_batch(graph, list(shapes))
-    types: Any = graph.infer(shapes)
-    outputs = _outputs(expect, [types[name].shape for name in graph.outputs])
+    sizes = shapes_for(graph, shapes)
+    outputs = _outputs(expect, [sizes[name] for name in graph.outputs])
     if not all(y.size for y in outputs):
         raise ConversionError("The input has no rows, so there is nothing to compare.")
     total = len(inputs[0])
@@ -41,11 +41,13 @@ def known_batches(model: Model, inputs: list[Array], expect: Expected) -> list[B
             raise ConversionError(f"This stateful model needs a multiple of {size} rows.")
     label = f"all your {total:,} rows"
     if not size:
-        return [Batch(label, cast_inputs(graph, inputs), outputs, [])]
-    pieces = [slice(start, start + size) for start in range(0, total, size)]
+        return [RecordedBatch(label, cast_inputs(graph, inputs), outputs, [])]
+    batches = [slice(start, start + size) for start in range(0, total, size)]
     return [
-        Batch(label, cast_inputs(graph, [x[at] for x in inputs]), [y[at] for y in outputs], [])
-        for at in pieces
+        RecordedBatch(
+            label, cast_inputs(graph, [x[at] for x in inputs]), [y[at] for y in outputs], []
+        )
+        for at in batches
     ]
 
 
@@ -71,8 +73,10 @@ def _squeezed(shape: tuple[int, ...]) -> list[int]:
     return [size for size in shape if size != 1]
 
 
-def _listed(expect: Any, shapes: list[tuple[int, ...]]) -> list[Array]:
-    return [np.asarray(y) for y in (expect if len(shapes) > 1 else [expect])]
+def _listed(expect: object, shapes: list[tuple[int, ...]]) -> list[Array]:
+    if len(shapes) > 1 and isinstance(expect, Iterable):
+        return [np.asarray(y) for y in expect]
+    return [np.asarray(expect)]
 
 
 def _read(path: Path, shapes: list[tuple[int, ...]]) -> list[Array]:

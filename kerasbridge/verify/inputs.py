@@ -2,16 +2,18 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
+from kerasbridge.data.lazy import Rows
 from kerasbridge.errors import ConversionError
-from kerasbridge.verify.errors import blindness
+from kerasbridge.verify.deviation import saturation_reason
 from kerasbridge.verify.ranges import Ranges
 from reference_engine import EngineError, Model
 from reference_engine.ir.graph import Graph, Input
 from reference_engine.ir.shapes import BATCH, dtype_of
+from reference_engine.ops import Constant, Embedding
 from reference_engine.utils.arrays import Array
 
 # Keras' output of every layer is held in memory, and in a record: at most this many numbers.
@@ -78,11 +80,11 @@ def sweep(graph: Graph, like: Probe) -> list[Probe]:
     for index, count in counts.items():
         arrays[index] = np.resize(random.permutation(count), arrays[index].shape)
     fixed = graph.stateful or any(next(iter(spec.declared), None) for spec in graph.inputs)
-    pieces = zip(*(np.split(x, copies if fixed else 1) for x in arrays), strict=True)
-    return [Probe("every token id", _cast(graph, list(piece))) for piece in pieces]
+    batches = zip(*(np.split(x, copies if fixed else 1) for x in arrays), strict=True)
+    return [Probe("every token id", _cast(graph, list(batch))) for batch in batches]
 
 
-def from_data(graph: Graph, arrays: Sequence[Any]) -> list[Probe]:
+def from_data(graph: Graph, arrays: Sequence[Array | Rows]) -> list[Probe]:
     """The user's rows in batches that Keras accepts; of too many, an even sample."""
     for spec, array in zip(graph.inputs, arrays, strict=True):
         sizes = zip(spec.declared[1:], array.shape[1:], strict=False)
@@ -101,11 +103,11 @@ def from_data(graph: Graph, arrays: Sequence[Any]) -> list[Probe]:
     count = min(total // size, max(2, _USER_VALUES // each), _USER_BATCHES if fixed else _USER_ROWS)
     spread = np.linspace(0, total // size - 1, count).round().astype(int)
     starts = size * (np.arange(count) if graph.stateful else spread)
-    pieces = [_cast(graph, [array[at : at + size] for array in arrays]) for at in starts.tolist()]
+    batches = [_cast(graph, [array[at : at + size] for array in arrays]) for at in starts.tolist()]
     share = "all" if count * size == total else f"{count * size:,} of"
     if not fixed:
-        pieces = [[np.concatenate(rows) for rows in zip(*pieces, strict=True)]]
-    return [Probe(f"{share} your {total:,} rows", piece) for piece in pieces]
+        batches = [[np.concatenate(rows) for rows in zip(*batches, strict=True)]]
+    return [Probe(f"{share} your {total:,} rows", batch) for batch in batches]
 
 
 def _cast(graph: Graph, arrays: list[Array]) -> list[Array]:
@@ -118,12 +120,12 @@ def _domain(graph: Graph, spec: Input) -> _Domain:
     reached, constants = {spec.name}, dict[str | None, Array]()
     tokens, paddings = [], []
     for node in graph.nodes:
-        op: Any = node.op
-        if op.kind == "Constant" and not op.shape:
+        op = node.op
+        if isinstance(op, Constant) and not op.shape:
             constants[node.outputs[0]] = op.run()[0]
         if reached.isdisjoint(node.inputs):
             continue
-        if op.kind == "Embedding":
+        if isinstance(op, Embedding):
             tokens.append(op.input_dim)
         elif getattr(op, "function", None) in ("not_equal", "equal"):
             paddings += [constants[name].item() for name in node.inputs if name in constants]
@@ -136,7 +138,8 @@ def _domain(graph: Graph, spec: Input) -> _Domain:
 
 
 def _calibrate(model: Model, domains: list[_Domain]) -> tuple[float, list[_Domain]]:
-    """The first scale at which few values saturate. Ids shrink if the model shifts them."""
+    """The first scale at which few values saturate. Token ids get a smaller range if the model
+    adds an offset that takes them out of its table."""
     graph, scores = model.graph, dict[float, list[float]]()
     for scale in _SCALES if any(domain.tokens is None for domain in domains) else _SCALES[:1]:
         while True:
@@ -158,12 +161,12 @@ def _calibrate(model: Model, domains: list[_Domain]) -> tuple[float, list[_Domai
 
 
 def _saturated_share(values: Array) -> float:
-    if blindness([[values]]):
+    if saturation_reason([[values]]):
         return 1
     size = np.abs(values.astype(np.float32))
     if np.nanmax(size, initial=0) > 1:
         return float(np.mean(~np.isfinite(size)))
-    # Among the values that are not near zero, since a softmax has only one of those.
+    # Values near zero are left out, or a saturated softmax would count as one in its many classes.
     return int(np.sum(~(size < 0.999))) / max(int(np.sum(~(size < 1e-3))), 1)
 
 
@@ -238,10 +241,15 @@ def _shape(spec: Input, rows: int, steps: int, width: int) -> tuple[int, ...]:
     )
 
 
+def shapes_for(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> dict[str, tuple[int, ...]]:
+    """The shape of every value, for inputs of these shapes."""
+    return {name: cast(tuple[int, ...], t.shape) for name, t in graph.infer(shapes).items()}
+
+
 def _size(graph: Graph, shapes: Sequence[tuple[int, ...]]) -> int:
     """How many numbers all layers put out together."""
-    types: Any = graph.infer(shapes)
-    sizes = [math.prod(types[y].shape) for call in graph.layers for y in call.outputs if y]
+    known = shapes_for(graph, shapes)
+    sizes = [math.prod(known[y]) for call in graph.layers for y in call.outputs if y]
     if min(sizes, default=1) <= 0:
         raise EngineError("a layer's output is empty")
     return max(1, sum(sizes))

@@ -7,18 +7,18 @@ from math import inf
 
 import numpy as np
 
-from kerasbridge.verify.errors import (
-    Error,
+from kerasbridge.verify.deviation import (
+    Deviation,
     Scales,
     Series,
-    blindness,
     by_step,
     distance,
     magnitude,
     measure,
     responds,
+    saturation_reason,
 )
-from kerasbridge.verify.record import Batch
+from kerasbridge.verify.record import RecordedBatch
 from kerasbridge.verify.result import ROUNDING_LIMIT, Row, Status
 from kerasbridge.verify.runs import EngineRun, LayerRun
 from kerasbridge.verify.scales import column_scales
@@ -33,7 +33,7 @@ from reference_engine.utils.trees import leaves
 # Relative to the scale of a column, by the precision in which Keras computes a layer.
 LAYER_TOLERANCE, OUTPUT_TOLERANCE = 2e-5, 1e-4
 _HALF_TOLERANCES = {"float16": 1e-2, "bfloat16": 8e-2}
-# Where float32 itself is that uncertain, this multiple of its rounding passes, up to a limit.
+# An error above the tolerance still passes if it is within this multiple of float32's rounding.
 _ROUNDING_MARGIN = 10
 _SIGMOID_ERROR = 3e-8  # older TensorFlows round it like a number near 1/2, however small it is
 
@@ -46,7 +46,7 @@ class Judge:
         self,
         original: Graph,
         as_read: Graph,
-        batches: Sequence[Batch],
+        batches: Sequence[RecordedBatch],
         tolerance: float | None,
         precisions: Collection[str] = (),  # of the model's layers, if the batches show no layers
     ) -> None:
@@ -54,14 +54,14 @@ class Judge:
         self.original, self.batches, self.tolerance = original, batches, tolerance
         self.single = EngineRun(Model(original, "numpy"), batches)
         self.supplied = supplied_layers(original)
-        self.disputed: set[tuple[str, int]] = set()
+        self.set_aside: set[tuple[str, int]] = set()
         if as_read is not original:
             self._set_aside_known_changes(EngineRun(Model(as_read, "numpy"), batches))
             self.single = EngineRun(Model(original, "numpy"), batches)
 
     def _set_aside_known_changes(self, changed: EngineRun) -> None:
-        """Where this Keras is known to differ from the writer, its values prove nothing, so ours
-        replace them in the record. They are known not to reach the outputs."""
+        """Replace Keras' values with ours wherever that release is known to differ from the writer,
+        as at a Bidirectional's padded steps. `require_suitable` has seen that outputs agree."""
         for key, layer in self.single.layers.items():
             other = changed.layers.get(key)
             if other and other.names and len(other.names) == len(layer.names):
@@ -69,7 +69,7 @@ class Judge:
                 for keras, ours, theirs in zip(*sides, strict=True):
                     if keras.shape == ours.shape == theirs.shape and distance(ours, theirs).any():
                         np.copyto(keras, ours, "unsafe", where=distance(ours, theirs) > 0)
-                        self.disputed.add(key)
+                        self.set_aside.add(key)
 
     @cached_property
     def double(self) -> EngineRun:
@@ -107,7 +107,7 @@ class Judge:
         scales = self._scales(fresh.names) if fresh and len(fresh.names) == len(layer.names) else []
         alone = measure(layer.alone, layer.expected, scales)
         status: Status = "ok"
-        note = "but for values that this Keras is known to change" if key in self.disputed else ""
+        note = "but for values that this Keras is known to change" if key in self.set_aside else ""
         if alone.relative > tolerance and approximate:
             status = "approximate"
         elif alone.relative > tolerance:
@@ -117,8 +117,8 @@ class Judge:
             status, tolerance, note = self._excess(alone, tolerance, rounding)
         elif call.name in self.supplied:
             status = "supplied, not verified"
-        elif _has_weights(layer) and (blind := blindness(layer.expected)):
-            status, note = self._hidden(blind)
+        elif _has_weights(layer) and (reason := saturation_reason(layer.expected)):
+            status, note = self._saturated(reason)
         chained = measure(layer.end_to_end, layer.expected, scales)
         steps = by_step(layer.sequences or _first_outputs(layer.alone, layer.expected))
         return Row(name, call.kind, status, tolerance, alone, chained, steps, note)
@@ -127,7 +127,7 @@ class Judge:
         theirs = [batch.outputs for batch in self.batches]
         if (count := len(ours[0])) != len(theirs[0]):
             cause = f"there are {count} of them, and should be {len(theirs[0])}"
-            return [Row("outputs", "", "differs", 0, None, Error(inf, inf, cause))]
+            return [Row("outputs", "", "differs", 0, None, Deviation(inf, inf, cause))]
         return [self._output(index, ours, theirs) for index in range(count)]
 
     def _output(self, index: int, all_ours: Series, all_theirs: Series) -> Row:
@@ -144,16 +144,16 @@ class Judge:
         if error.relative > tolerance:
             rounding = self._rounding(name, pick(self.single.outputs), pick(self.double.outputs))
             status, tolerance, note = self._excess(error, tolerance, rounding)
-        elif blind := blindness(theirs):
-            status, note = self._hidden(blind)
+        elif reason := saturation_reason(theirs):
+            status, note = self._saturated(reason)
         steps = by_step(_first_outputs(ours, theirs))
         return Row(f"output {index}", "", status, tolerance, None, error, steps, note)
 
-    def _hidden(self, blindness: str) -> tuple[Status, str]:
-        """Trained models have dead branches, but if no output responds, the inputs are to blame."""
+    def _saturated(self, reason: str) -> tuple[Status, str]:
+        """A saturated layer may be a dead branch. If no output varies, the inputs are unfit."""
         by_output = zip(*(batch.outputs for batch in self.batches), strict=True)
         responsive = any(map(responds, by_output))
-        return "barely tested" if responsive else "inconclusive", f"the right output {blindness}"
+        return "barely tested" if responsive else "inconclusive", f"the right output {reason}"
 
     def _tolerance(self, default: float, precisions: set[str]) -> float:
         if self.tolerance is not None:
@@ -168,7 +168,9 @@ class Judge:
             return max(measured, _SIGMOID_ERROR / (magnitude(leaves(single)) or 1))
         return measured
 
-    def _excess(self, error: Error, tolerance: float, rounding: float) -> tuple[Status, float, str]:
+    def _excess(
+        self, error: Deviation, tolerance: float, rounding: float
+    ) -> tuple[Status, float, str]:
         """Judge an error above the tolerance. One that the user chose is final."""
         explained = _ROUNDING_MARGIN * rounding
         if self.tolerance is not None or error.cause or error.relative > explained:

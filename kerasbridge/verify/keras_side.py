@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from kerasbridge.sources import Source
 from kerasbridge.verify import suitability
 from kerasbridge.verify.inputs import Probe
 from kerasbridge.verify.parts import absent_layers, part_for_keras
-from kerasbridge.verify.record import Batch, Oracle, Record
+from kerasbridge.verify.record import Oracle, Record, RecordedBatch
 from kerasbridge.verify.result import NotVerified
 from kerasbridge.verify.supplied import Supplier
 from kerasbridge.verify.worker.channel import Channel
@@ -47,20 +47,22 @@ def run_keras(
     if reading.writers.architecture.family == "keras1" and python is None:
         raise _missing(reading)  # it runs on no Python that kerasbridge does
     with _worker(python) as (channel, log):
-        talk = _Conversation(channel, log, reading)
-        oracle = talk.oracle = Oracle(**talk.ask(job))
+        worker = _WorkerClient(channel, log, reading)
+        oracle = worker.oracle = Oracle(**worker.ask(job))
         suitability.require_suitable(reading, oracle, [probe.inputs for probe in probes])
-        talk.ask({"kind": "load"})
+        worker.ask({"kind": "load"})
         batches = []
         for done, probe in enumerate(probes, 1):
-            batches.append(Batch.parse(probe._asdict() | talk.ask({"inputs": probe.inputs})))
+            batches.append(
+                RecordedBatch.parse(probe._asdict() | worker.ask({"inputs": probe.inputs}))
+            )
             if progress:
                 progress(done, len(probes))
     return Record(oracle, batches, bool(reading.graph.states))
 
 
 def allowed_in(reading: Reading) -> dict[str, Collection[str]]:
-    """What the guard lets through: only what our reader knows for Keras' own."""
+    """What the guard lets through: only the names that our reader knows to be Keras' own."""
     known = {*LOWERINGS, "CuDNNLSTM", "CuDNNGRU", "StackedRNNCells"}
     known |= {f"{cell}Cell" for cell in ("SimpleRNN", "LSTM", "GRU")}
     # The file may spell a class otherwise, as Keras 1 does.
@@ -75,7 +77,7 @@ def allowed_in(reading: Reading) -> dict[str, Collection[str]]:
     }
 
 
-def _job(source: Source, reading: Reading) -> dict[str, Any]:
+def _job(source: Source, reading: Reading) -> dict[str, object]:
     allowed = allowed_in(reading)
     guard, config = Guard(allowed, lambda key, entry: "stub"), reading.raw.config or {}
     try:
@@ -111,18 +113,21 @@ def _missing(reading: Reading) -> NotVerified:
     lines = [f"This file is from {reading.writer}, and no Keras of that generation is installed."]
     if reading.writer.family != "keras1":
         lines.append("In the kerasbridge checkout, run pip install '.[tensorflow]', or else:")
-    return NotVerified("\n".join([*lines, suitability.pins(reading)]))
+    return NotVerified("\n".join([*lines, suitability.install_advice(reading)]))
 
 
-class _Conversation:
+class _WorkerClient:
     def __init__(self, channel: Channel, log: Path, reading: Reading) -> None:
         self.channel, self.log, self.reading = channel, log, reading
         self.supplier = Supplier(reading)
         self.oracle: Oracle | None = None
 
-    def ask(self, message: dict[str, Any]) -> dict[str, Any]:
+    def ask(self, message: Mapping[str, object]) -> dict[str, Any]:
         """The worker's answer. On the way there, it may need the user's functions."""
-        services: dict[str, Any] = {"describe": self.supplier.describe, "call": self.supplier.call}
+        services: dict[str, Callable[..., Mapping[str, object]]] = {
+            "describe": self.supplier.describe,
+            "call": self.supplier.call,
+        }
         try:
             reply = self.channel.ask(**message)
             while (kind := reply.pop("kind")) in services:
@@ -138,14 +143,14 @@ class _Conversation:
             cause = f"{reply['error']}: {' '.join(reply['text'].split())[:300]}"
             raise NotVerified(
                 f"{self.oracle or 'Keras'} cannot run this file from {self.reading.writer} "
-                f"({cause}).\n{suitability.pins(self.reading)}"
+                f"({cause}).\n{suitability.install_advice(self.reading)}"
             )
         return reply
 
 
 @contextmanager
 def _worker(python: Path | None) -> Iterator[tuple[Channel, Path]]:
-    """A running worker and its log. Its folder is empty, so it can import no stranger."""
+    """A running worker and its log. It starts in an empty folder, so it imports no stray file."""
     interpreter = _interpreter(python)
     ours = ("TF_USE_LEGACY_KERAS", "PYTHONSAFEPATH")
     env = {key: value for key, value in os.environ.items() if key not in ours} | _SETTINGS
@@ -153,7 +158,7 @@ def _worker(python: Path | None) -> Iterator[tuple[Channel, Path]]:
         shutil.copytree(Path(__file__).with_name("worker"), Path(folder, "worker"))
         log, pipe = Path(folder, "log"), subprocess.PIPE
         with log.open("wb") as noise:
-            child: Any = subprocess.Popen(
+            child = subprocess.Popen(
                 [interpreter, "-m", "worker"],
                 stdin=pipe,
                 stdout=pipe,
@@ -164,6 +169,7 @@ def _worker(python: Path | None) -> Iterator[tuple[Channel, Path]]:
             )
         with suppress(BrokenPipeError), child:
             try:
+                assert child.stdout and child.stdin
                 yield Channel(child.stdout, child.stdin, folder), log
             finally:
                 child.kill()

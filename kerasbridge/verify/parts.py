@@ -26,7 +26,7 @@ class Absent(NamedTuple):
 
 
 def part_for_keras(reading: Reading) -> dict[str, object] | None:
-    """See `worker.part.Part`."""
+    """See `worker.part.PartBuilder`."""
     part, graph, spec = reading.lowered.walk.part, reading.graph, reading.spec
     if part == WHOLE:
         return None

@@ -18,7 +18,7 @@ from reference_engine.ir.shapes import dtype_of
 from reference_engine.ops import Lookup, Op
 from reference_engine.utils.arrays import Array
 
-_STATISTICS = ("Normalization", "BatchNormalization")  # they know the data; other scaling hints
+_STATISTICS = ("Normalization", "BatchNormalization")  # these were fitted to the data
 _BASE = 3  # a whole number that is seldom a mask value
 
 
@@ -34,7 +34,7 @@ class _Affine(NamedTuple):
 
 
 class Ranges:
-    """For inputs of these shapes. Each array of its own spans all inputs, flattened and joined."""
+    """For inputs of these shapes. Internally, all inputs are flattened and joined in one vector."""
 
     def __init__(self, graph: Graph, shapes: Sequence[tuple[int, ...]]) -> None:
         self.graph, self.shapes = graph, shapes
@@ -50,7 +50,8 @@ class Ranges:
         fitted = [c.outputs[0] for c in self.graph.layers if c.kind.startswith(_STATISTICS)]
         fitted += [node.outputs[0] for node in self.graph.nodes if node.op.kind == "BatchNorm"]
         made = [name for node in self.graph.nodes if node.inputs for name in node.outputs]
-        # What comes later here prevails: the last of any scaling, and the first statistics.
+        # Later entries overwrite earlier ones, so the first layer with fitted statistics wins, and
+        # without one, the last scaling.
         for name in [*made, *(name for name in reversed(made) if name in fitted)]:
             if affine := self._affine(name):
                 scales = (np.abs(affine.gain - 1) > 1e-6) | (np.abs(affine.offset) > 1e-6)

@@ -39,7 +39,7 @@ class Oracle(NamedTuple):
         return f"{name} {self.version} on {backend} {self.backend_version}"
 
 
-class Call(NamedTuple):
+class RecordedCall(NamedTuple):
     name: str | None  # None for an operation of Keras 3
     kind: str
     precision: str
@@ -48,18 +48,18 @@ class Call(NamedTuple):
     sequences: Sequence[Array] = ()
 
 
-class Batch(NamedTuple):
+class RecordedBatch(NamedTuple):
     """One run of the model. A stateful model carries its state from each batch to the next."""
 
     label: str
     inputs: list[Array]
     outputs: list[Array]
-    calls: list[Call]
+    calls: list[RecordedCall]
 
     @classmethod
-    def parse(cls, data: dict[str, Any]) -> "Batch":
+    def parse(cls, data: dict[str, Any]) -> "RecordedBatch":
         entries = [{"sequences": [], **call} for call in data["calls"]]
-        calls = [Call(*(entry[key] for key in _CALL_KEYS)) for entry in entries]
+        calls = [RecordedCall(*(entry[key] for key in _CALL_KEYS)) for entry in entries]
         texts = [text for c in calls for text in (c.name or "", c.kind, c.precision)]
         if not all(isinstance(text, str) for text in [data["label"], *texts]):
             raise ValueError("a name is no text")
@@ -69,12 +69,12 @@ class Batch(NamedTuple):
             raise ValueError("an array holds no numbers")
         return cls(data["label"], data["inputs"], data["outputs"], calls)
 
-    def as_data(self) -> dict[str, Any]:
+    def as_data(self) -> dict[str, object]:
         calls = [dict(zip(_CALL_KEYS, call, strict=True)) for call in self.calls]
         return self._asdict() | {"calls": calls}
 
     @property
-    def outline(self) -> tuple[Any, ...]:
+    def outline(self) -> tuple[object, ...]:
         """What all runs of one model have in common."""
         calls = [
             (c.name, c.kind, len(c.sequences), *(y is None for y in c.outputs)) for c in self.calls
@@ -85,7 +85,7 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class Record:
     oracle: Oracle
-    batches: list[Batch]
+    batches: list[RecordedBatch]
     stored_states: bool = False  # Keras started from states in the file, and not from zeros
 
     def save(self, path: Path, source: Source) -> None:
@@ -134,7 +134,7 @@ class Record:
     @classmethod
     def _parse(cls, data: dict[str, Any]) -> "Record":
         oracle = Oracle(*(str(data["oracle"][key]) for key in Oracle._fields))
-        batches = list(map(Batch.parse, data["batches"]))
+        batches = list(map(RecordedBatch.parse, data["batches"]))
         if not re.match(r"[123]\.\d", oracle.version):
             raise ValueError("no version of Keras")
         if len({batch.outline for batch in batches}) != 1 or not batches[0].outputs:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kerasbridge.verify.errors import Error
+from kerasbridge.verify.deviation import Deviation
 
 Verdict = Literal["verified", "approximate", "differs", "not verified"]
 Status = Literal[
@@ -30,14 +30,14 @@ class Row:
     kind: str
     status: Status
     tolerance: float
-    alone: Error | None = None  # on Keras' own input to the layer; a layer is judged by this
-    end_to_end: Error | None = None
+    alone: Deviation | None = None  # on Keras' own input to the layer; a layer is judged by this
+    end_to_end: Deviation | None = None
     by_step: tuple[float, ...] = ()  # the judged relative error, along a sequence
     note: str = ""
-    weights: Error | None = None  # against a fresh conversion's, if they differ
+    weights: Deviation | None = None  # against a fresh conversion's, if they differ
 
     @property
-    def judged(self) -> Error | None:
+    def judged(self) -> Deviation | None:
         on_inputs = self.alone or self.end_to_end
         if self.weights and not (on_inputs and on_inputs.relative > self.tolerance):
             return self.weights

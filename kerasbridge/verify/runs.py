@@ -7,14 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.verify.errors import distance
-from kerasbridge.verify.record import Batch, Call
+from kerasbridge.verify.deviation import distance
+from kerasbridge.verify.record import RecordedBatch, RecordedCall
 from reference_engine import Model
 from reference_engine.ir.graph import LayerCall, Node, evaluate, operands
-from reference_engine.ops import Op, Recurrent
+from reference_engine.ops import Recurrent
+from reference_engine.ops.recurrence import has_mask
 from reference_engine.passes.state import Carried, ExplicitState, for_calls
 from reference_engine.runtime.inputs import cast_inputs
 from reference_engine.utils.arrays import Array
+from reference_engine.utils.trees import leaves
 
 _MODELS = ("Sequential", "Functional", "Model", "Pipeline")
 
@@ -40,7 +42,7 @@ class LayerRun:
         made = {name for node in nodes for name in node.outputs}
         own = {state: new for state, new in self.updates.items() if new in made}
         carried: Carried = {}
-        # Other nodes would also have left another state.
+        # A stateful layer reruns the earlier batches too, since its state depends on `nodes`.
         for given in self.starts[0 if own else batch : batch + 1]:
             values = evaluate(nodes, given | carried)
             carried = {state: values[new] for state, new in own.items()}
@@ -48,7 +50,7 @@ class LayerRun:
 
 
 class EngineRun:
-    def __init__(self, model: Model, batches: Sequence[Batch]) -> None:
+    def __init__(self, model: Model, batches: Sequence[RecordedBatch]) -> None:
         graph, state = model.graph, for_calls(model.graph)
         self.layers = {(run.call.name, run.call.call): run for run in _layers(state)}
         self.outputs: list[list[Array]] = []
@@ -57,19 +59,21 @@ class EngineRun:
         with np.errstate(all="ignore"):
             for batch in batches:
                 y = fresh.predict(batch.inputs, len(batch.inputs[0]))  # one batch, as Keras had
-                self.outputs.append(y if isinstance(y, list) else [y])
+                self.outputs.append(leaves(y))
                 if batch.calls:
                     values = state.feed(cast_inputs(graph, batch.inputs), alone)
                     self._compare(batch, values, fresh.trace(batch.inputs, chained))
                     alone = state.after(values)
 
-    def _compare(self, batch: Batch, values: dict[str, Array], traced: Mapping[str, Array]) -> None:
-        unclaimed = _Unclaimed(batch.calls)
+    def _compare(
+        self, batch: RecordedBatch, values: dict[str, Array], traced: Mapping[str, Array]
+    ) -> None:
+        unmatched = _UnmatchedCalls(batch.calls)
         for layer in self.layers.values():
             read = {name for node in layer.nodes for name in node.inputs}.union(layer.call.outputs)
             start = {name: values[name] for name in read if name in values}
             evaluate(layer.nodes, values)
-            if (theirs := unclaimed.take(layer.call, values)) is None:
+            if (theirs := unmatched.take(layer.call, values)) is None:
                 continue
             pairs = _pairs(layer.call, theirs)
             layer.precision, layer.names = theirs.precision, [name for name, _ in pairs]
@@ -81,10 +85,6 @@ class EngineRun:
             for name, y in pairs:
                 if y.shape == values[name].shape:
                     values[name] = y.astype(values[name].dtype, copy=False)
-
-
-def with_ops(nodes: Sequence[Node], ops: Mapping[str, Op]) -> list[Node]:
-    return [node._replace(op=ops.get(node.name, node.op)) for node in nodes]
 
 
 def _layers(state: ExplicitState) -> Iterator[LayerRun]:
@@ -108,34 +108,38 @@ def _sequences(
     for node in nodes:
         if theirs and isinstance(op := node.op, Recurrent) and not op.return_sequences:
             keras, *theirs = theirs
-            given: Any = [x if x is None else x[: len(keras)] for x in operands(node, values)]
+            given: list[Any] = [x if x is None else x[: len(keras)] for x in operands(node, values)]
             ours = replace(op, return_sequences=True).run(*given)[0]
             if ours.shape == keras.shape:
-                real = given[1][..., None] if any(node.inputs[1:2]) else True
+                real = given[1][..., None] if has_mask(node) else True
                 keras = np.flip(keras, 1) if op.reverse else keras
                 yield np.where(real, ours, 0), np.where(real, keras, 0)
 
 
-def _pairs(ours: LayerCall, theirs: Call) -> list[tuple[str, Array]]:
+def _pairs(ours: LayerCall, theirs: RecordedCall) -> list[tuple[str, Array]]:
     pairs = zip(ours.outputs, theirs.outputs, strict=False)
     return [(name, y) for name, y in pairs if name and y is not None]
 
 
-class _Unclaimed:
-    """Keras' calls that have no partner yet.
+class _UnmatchedCalls:
+    """Keras' calls that are not yet matched with one of ours.
 
-    Keras runs the calls of a shared layer in an order of its own, and renames operations, so among
-    namesakes the nearest is the partner. Crossed wires still show in the layers that follow.
+    Keras runs the calls of a shared layer in an order of its own, and renames operations. So among
+    the calls of one name, the one with the closest values is taken. If the conversion has swapped
+    two of them, the layers that follow still differ.
     """
 
-    def __init__(self, calls: Sequence[Call]) -> None:
-        self._calls: dict[Any, list[Call]] = defaultdict(list)
+    def __init__(self, calls: Sequence[RecordedCall]) -> None:
+        self._calls: dict[str | tuple[str], list[RecordedCall]] = defaultdict(list)
         for call in calls:
             self._calls[call.name or (call.kind,)].append(call)
 
-    def take(self, ours: LayerCall, values: Mapping[str, Array]) -> Call | None:
+    def take(self, ours: LayerCall, values: Mapping[str, Array]) -> RecordedCall | None:
         parts = ours.name.split("/")
-        keys = [*("/".join(parts[n:]) for n in range(len(parts))), (ours.kind,)]
+        keys: list[str | tuple[str]] = [
+            *("/".join(parts[n:]) for n in range(len(parts))),
+            (ours.kind,),
+        ]
         calls = next(filter(None, map(self._calls.get, keys)), None)
         if not calls:
             return None
@@ -146,5 +150,5 @@ class _Unclaimed:
                 return np.inf
             return sum(float(np.minimum(distance(a, b), 1e30).sum()) for a, b in pairs)
 
-        theirs = calls.pop(min(range(len(calls)), key=gap) if calls[1:] else 0)
+        theirs = calls.pop(min(range(len(calls)), key=gap) if len(calls) > 1 else 0)
         return theirs if _pairs(ours, theirs) else None

@@ -17,7 +17,7 @@ from kerasbridge.targets import export
 from kerasbridge.targets.origin import APPROXIMATE, APPROXIMATE_NAME
 from kerasbridge.verify.inputs import Probe
 from kerasbridge.verify.keras_side import run_keras
-from kerasbridge.verify.record import Batch
+from kerasbridge.verify.record import RecordedBatch
 from kerasbridge.verify.worker.tensors import flatten
 from reference_engine.errors import InputError
 from reference_engine.ir.graph import Graph
@@ -25,13 +25,13 @@ from reference_engine.ir.shapes import BATCH
 from reference_engine.utils.arrays import Array
 
 
-class Runtime(NamedTuple):
-    run: Callable[[Sequence[Batch]], list[list[Array]]]  # gives the outputs for each batch
+class ExportRunner(NamedTuple):
+    run: Callable[[Sequence[RecordedBatch]], list[list[Array]]]  # gives the outputs for each batch
     approximate: bool  # whether the export bears the mark of a refit
     any_length: bool = False  # whether it takes other lengths than the model was saved with
 
 
-def open_export(path: Path, original: Graph) -> Runtime:
+def open_export(path: Path, original: Graph) -> ExportRunner:
     source = Source(path)
     if source.is_python:
         return _torch(path)
@@ -44,11 +44,11 @@ def open_export(path: Path, original: Graph) -> Runtime:
     reading = source.read()
     settings = (reading.raw.config or {}).get("config")
     marked = isinstance(settings, dict) and settings.get("name") == APPROXIMATE_NAME
-    return Runtime(partial(_keras, source, reading), marked)
+    return ExportRunner(partial(_keras, source, reading), marked)
 
 
 @contextmanager
-def _blaming(runtime: str) -> Iterator[None]:
+def _reporting_runtime_errors(runtime: str) -> Iterator[None]:
     """A runtime's own errors mean that the export does not take what the original takes."""
     try:
         yield
@@ -64,7 +64,7 @@ def _is_onnx(path: Path) -> bool:
         return b"\x08\x03" <= file.read(2) < b"\x08\x80"
 
 
-def _onnx(path: Path, graph: Graph) -> Runtime:
+def _onnx(path: Path, graph: Graph) -> ExportRunner:
     runtime = require("onnxruntime", "onnx")
     options = runtime.SessionOptions()
     options.log_severity_level = 4
@@ -81,12 +81,12 @@ def _onnx(path: Path, graph: Graph) -> Runtime:
     count = len(session.get_outputs()) - len(states)
     shape = graph.inputs[0].shape
 
-    def run(batches: Sequence[Batch]) -> list[list[Array]]:
+    def run(batches: Sequence[RecordedBatch]) -> list[list[Array]]:
         outputs, carried = [], list[Array]()
         for batch in batches:
             rows = batch.inputs[0].shape[shape.index(BATCH) if BATCH in shape else 0]
             zeros = [np.zeros([_state_size(axis, rows) for axis in s.shape]) for s in states]
-            with _blaming("onnxruntime"):
+            with _reporting_runtime_errors("onnxruntime"):
                 arrays = zip(ports, batch.inputs + (carried or zeros), strict=True)
                 results = session.run(None, {p.name: x.astype(_dtype(p.type)) for p, x in arrays})
             outputs.append(results[:count])
@@ -98,7 +98,7 @@ def _onnx(path: Path, graph: Graph) -> Runtime:
         for spec, port in zip(graph.inputs, ports, strict=False)
         for ours, theirs in zip(spec.shape[1:], port.shape[1:], strict=False)
     )
-    return Runtime(run, session.get_modelmeta().description == APPROXIMATE, any_length)
+    return ExportRunner(run, session.get_modelmeta().description == APPROXIMATE, any_length)
 
 
 def _state_size(axis: int | str | None, rows: int) -> int:
@@ -124,7 +124,7 @@ def _as_generated(code: Path, graph: Graph) -> Path:
     )
 
 
-def _torch(code: Path) -> Runtime:
+def _torch(code: Path) -> ExportRunner:
     torch = require("torch", "torch")
     try:
         names = runpy.run_path(str(code))
@@ -135,14 +135,14 @@ def _torch(code: Path) -> Runtime:
             "A .py file as CONVERTED must be the model.py of a PyTorch export."
         ) from error
 
-    def run(batches: Sequence[Batch]) -> list[list[Array]]:
-        with torch.no_grad(), _blaming("PyTorch"):
+    def run(batches: Sequence[RecordedBatch]) -> list[list[Array]]:
+        with torch.no_grad(), _reporting_runtime_errors("PyTorch"):
             results = [module(*map(torch.tensor, batch.inputs)) for batch in batches]
             return [[y.numpy() for y in flatten(result)] for result in results]
 
-    return Runtime(run, APPROXIMATE in (names.get("__doc__") or ""), any_length=True)
+    return ExportRunner(run, APPROXIMATE in (names.get("__doc__") or ""), any_length=True)
 
 
-def _keras(source: Source, reading: Reading, batches: Sequence[Batch]) -> list[list[Array]]:
+def _keras(source: Source, reading: Reading, batches: Sequence[RecordedBatch]) -> list[list[Array]]:
     probes = [Probe(batch.label, batch.inputs) for batch in batches]
     return [batch.outputs for batch in run_keras(source, reading, probes).batches]

@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from kerasbridge.verify.errors import Scales, along, magnitude
-from kerasbridge.verify.record import Batch
+from kerasbridge.verify.deviation import Scales, along, magnitude
+from kerasbridge.verify.record import RecordedBatch
 from reference_engine import EngineError
 from reference_engine.functions.activations import Activation
 from reference_engine.ir.graph import Graph, evaluate
@@ -26,7 +26,7 @@ _LEAST_CURVED = 0.05  # however small a sigmoid is, some runtimes are 1e-7 off
 _WHOLE_FROM = 2**23  # every float32 is a whole number from here on
 
 
-def column_scales(graph: Graph, batches: Sequence[Batch]) -> Mapping[str, Scales]:
+def column_scales(graph: Graph, batches: Sequence[RecordedBatch]) -> Mapping[str, Scales]:
     """For the outputs of the layers and of the model, along each axis of a fixed size."""
     names = {y for call in graph.layers for y in call.outputs if y}.union(graph.outputs)
     axes = [
@@ -73,7 +73,7 @@ class _NoisyRun:
         size = np.abs(x)
         if curved:
             size = size + min(max(magnitude([x]), _LEAST_CURVED), 1)
-        else:  # whole numbers may be token ids or padding
+        else:  # whole numbers get no noise, since they may be token ids or padding
             size = size * ((x != np.rint(x)) | (size >= _WHOLE_FROM))
         noise = self.random.standard_normal(x.shape, np.float32)
         return np.asarray(x + self.level * noise * size, x.dtype)

@@ -35,7 +35,7 @@ _OLD_STACK = "h5py==2.10.0 numpy==1.18.5 protobuf==3.20.3"
 
 
 def modules_for(writer: Writer) -> list[str]:
-    """Where to look for the writer's generation, the likeliest to share its meaning first."""
+    """The modules that may hold the writer's generation of Keras, the closest first."""
     return {
         "keras2": ["tf_keras", "keras", "tensorflow.keras"],
         "tfkeras": ["tf_keras", "tensorflow.keras", "keras"],
@@ -46,7 +46,7 @@ def backends_for(reading: Reading) -> list[str]:
     """TensorFlow is far quicker to start, so Theano comes first only where the model needs it."""
     if reading.writer.family not in ("keras1", "keras2"):
         return ["tensorflow"]
-    with suppress(_Changed):
+    with suppress(_KnownChange):
         if _as_read_by(reading, reading.writer.releases[-1], "tensorflow") is reading.graph:
             return ["tensorflow", "theano"]
     return ["theano", "tensorflow"]
@@ -62,14 +62,14 @@ def require_suitable(reading: Reading, oracle: Oracle, inputs: Iterable[list[Arr
         theirs = _as_read_by(reading, _release_of(oracle), oracle.backend)
         if theirs is not reading.graph and not _same_outputs(reading.graph, theirs, inputs):
             raise _changed_layer(reading.graph, theirs)
-    except _Changed as change:
+    except _KnownChange as change:
         raise NotVerified(
-            f"{oracle} cannot stand in for {reading.writer}: {change}.\n{pins(reading)}"
+            f"{oracle} cannot stand in for {reading.writer}: {change}.\n{install_advice(reading)}"
         ) from None
     return theirs
 
 
-class _Changed(Exception):
+class _KnownChange(Exception):
     """How a release reads a model otherwise than its writer."""
 
 
@@ -83,17 +83,17 @@ def _release_of(oracle: Oracle) -> Release:
 
 
 def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
-    """The reading's own graph, unless that release would compute something else."""
+    """The graph of what that release would compute: `reading.graph` itself if it is the same."""
     writer, walk, ours = reading.writer, reading.lowered.walk, reading.graph
     other_backend = (writer.backend == "theano") != (backend == "theano")
     for layer in layers_run(reading):
         if layer.departs:
-            raise _Changed(f"it would load layer {layer.name!r} as the architecture alone says")
+            raise _KnownChange(f"it would load layer {layer.name!r} as the architecture alone says")
         if other_backend and layer.kind.startswith(("Conv", "SeparableConv", "DepthwiseConv")):
-            raise _Changed(f"it would mirror the kernel of layer {layer.name!r}")
+            raise _KnownChange(f"it would mirror the kernel of layer {layer.name!r}")
         keyless = layer.kind in ("GRU", "GRUCell") and "reset_after" not in layer.config
         if keyless and release.since("tfkeras", 2, 3):
-            raise _Changed(f"it takes layer {layer.name!r} for a GRU with reset_after=True")
+            raise _KnownChange(f"it takes layer {layer.name!r} for a GRU with reset_after=True")
     if not walk.rules.differs(rules_of(release, backend)):
         return ours
     other = replace(writer, releases=(release,), backend=backend)
@@ -101,7 +101,7 @@ def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
     with suppress(ConversionError):
         theirs = lower(reading.spec, other, walk.custom_layers, walk.dtype, walk.part).graph
     if theirs is None:
-        raise _Changed("it is known to give this model another meaning")
+        raise _KnownChange("it is known to give this model another meaning")
     return ours if computation(ours) == computation(theirs) else theirs
 
 
@@ -120,18 +120,20 @@ def _same_outputs(ours: Graph, theirs: Graph, inputs: Iterable[list[Array]]) -> 
     return True
 
 
-def _changed_layer(ours: Graph, theirs: Graph) -> _Changed:
+def _changed_layer(ours: Graph, theirs: Graph) -> _KnownChange:
     steps = computation(ours)
     differing = (a for a, b in zip(steps, computation(theirs), strict=False) if a != b)
-    return _Changed(f"it is known to compute layer {next(differing, steps[-1])[0]!r} differently")
+    return _KnownChange(
+        f"it is known to compute layer {next(differing, steps[-1])[0]!r} differently"
+    )
 
 
-def pins(reading: Reading) -> str:
+def install_advice(reading: Reading) -> str:
     """How to get a Keras that reads the architecture and has the writer's meaning, if one does."""
     known = "inputs with their known outputs, as --input and --expect."
     release, suitable = reading.writers.architecture.releases[-1], False
     backend = "theano" if reading.writer.backend == "theano" else "tensorflow"
-    with suppress(_Changed):
+    with suppress(_KnownChange):
         suitable = _as_read_by(reading, release, backend) is reading.graph
     if not suitable:
         return f"No Keras that verify can run loads it as it was trained.\nPass {known}"

@@ -10,6 +10,7 @@ from kerasbridge.reader.dialects.values import decode
 from kerasbridge.reader.lowering.custom import Weight, call_supplied
 from kerasbridge.reader.reading import Reading
 from reference_engine.ir.graph import Graph
+from reference_engine.utils.arrays import Array
 from reference_engine.utils.trees import leaves
 
 
@@ -22,10 +23,10 @@ def supplied_layers(graph: Graph) -> list[str]:
 class Supplier:
     def __init__(self, reading: Reading) -> None:
         self._reading = reading
-        self._bound: list[tuple[Any, dict[str, Any]]] = []
+        self._bound: list[tuple[Any, dict[str, object]]] = []
         self._seen: Counter[str] = Counter()
 
-    def describe(self, key: str, entry: dict[str, Any] | None) -> dict[str, Any]:
+    def describe(self, key: str, entry: dict[str, Any] | None) -> dict[str, object]:
         """Bind the function `key` to one layer of the file or, with no entry, to an activation."""
         function = self._reading.lowered.walk.custom_layers[key]
         config = decode(entry["config"]) if entry else {}
@@ -45,8 +46,8 @@ class Supplier:
         }
 
     def call(
-        self, function: int, inputs: list[Any], options: dict[str, Any], for_mask: bool
-    ) -> dict[str, Any]:
+        self, function: int, inputs: list[Array], options: dict[str, object], for_mask: bool
+    ) -> dict[str, object]:
         """The outputs of a bound function, or the mask that it starts, if any."""
         supplied, offered = self._bound[function]
         supplied = supplied.compute_mask if for_mask else supplied

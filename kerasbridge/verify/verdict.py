@@ -18,7 +18,7 @@ def concluded(result: Result, reference: str, unconfirmed: Sequence[str]) -> Res
 
 
 def with_assumptions(result: Result, graph: Graph) -> Result:
-    """Keras has only the file too, so it cannot confirm what that leaves open."""
+    """Name the settings that the file leaves open. Keras guesses alike, so it confirms nothing."""
     notes = [(c.name, note) for c in graph.layers for note in c.notes if note.startswith(ASSUMES)]
     if result.exit_status or not notes:
         return result
@@ -40,9 +40,9 @@ def _conclusion(
             "Save some inputs and the original model's outputs for them where its code still runs, "
             f"and pass those as --input and --expect{anew}.",
         ]
-    if doubtful := next((row for row in result.rows if row.status == "inconclusive"), None):
+    if unclear := next((row for row in result.rows if row.status == "inconclusive"), None):
         return "not verified", [
-            f"These inputs cannot show a fault in {_called(doubtful)}: {doubtful.note}.",
+            f"These inputs cannot show a fault in {_called(unclear)}: {unclear.note}.",
             f"Pass inputs like those that the model was trained on as --input{anew}.",
         ]
     worst = max(row.end_to_end.relative for row in result.outputs if row.end_to_end)

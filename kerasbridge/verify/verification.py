@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.data import open_inputs
+from kerasbridge.data.lazy import Rows
 from kerasbridge.errors import ConversionError
 from kerasbridge.output import check_name, checked_target, new_file
 from kerasbridge.reader.containers import is_fused
@@ -29,7 +30,8 @@ from kerasbridge.verify.runtimes import open_export
 from kerasbridge.verify.suitability import require_suitable
 from kerasbridge.verify.verdict import with_assumptions
 from reference_engine import EngineError, Model
-from reference_engine.runtime.inputs import gather_inputs
+from reference_engine.runtime.inputs import Inputs, gather_inputs
+from reference_engine.utils.arrays import Array
 from reference_engine.utils.trees import leaves
 
 
@@ -38,7 +40,7 @@ def verify(
     converted: Path | Model | None = None,
     *,
     input_files: Sequence[Path] = (),
-    inputs: Any = None,
+    inputs: Inputs | None = None,
     window: int | None = None,
     expect: Expected | None = None,
     python: Path | None = None,
@@ -88,7 +90,7 @@ def verify(
     try:
         if data and expect is not None:
             name = str(expect) if isinstance(expect, Path) else "the expected outputs"
-            with _blaming_the_data():
+            with _reporting_bad_inputs():
                 batches = known_batches(original, [rows[:] for rows in data], expect)
                 judge = Judge(graph, graph, batches, tolerance, _precisions(reading))
             result = replace(result, oracle=name, inputs=[batches[0].label])
@@ -128,7 +130,7 @@ def _judge_by_keras(reading: Reading, truth: Record, tolerance: float | None) ->
 
 
 def _precisions(reading: Reading | None) -> set[str]:
-    """Those in which the file has Keras compute its layers."""
+    """The dtypes in which Keras computes the layers, by their policies."""
     policies = [layer.config.get("dtype") for layer in layers_run(reading)] if reading else []
     return {name.removeprefix("mixed_") for name in leaves(policies) if isinstance(name, str)}
 
@@ -140,18 +142,20 @@ def _label(converted: Path | Model | None) -> str | None:
 
 
 @contextmanager
-def _blaming_the_data() -> Iterator[None]:
+def _reporting_bad_inputs() -> Iterator[None]:
     try:
         yield
     except EngineError as error:
         raise ConversionError(f"The model cannot run on the given inputs: {error}.") from error
 
 
-def _data(model: Model, files: Sequence[Path], arrays: Any, window: int | None) -> Sequence[Any]:
+def _data(
+    model: Model, files: Sequence[Path], arrays: Any, window: int | None
+) -> Sequence[Array | Rows]:
     if files:
         return open_inputs(files, model, window)
     if window is None:
-        with _blaming_the_data():
+        with _reporting_bad_inputs():
             return gather_inputs(model.graph, arrays)
     with tempfile.TemporaryDirectory() as folder:  # windows are cut from files
         path = Path(folder, "inputs.npz")
@@ -162,10 +166,10 @@ def _data(model: Model, files: Sequence[Path], arrays: Any, window: int | None) 
         return open_inputs([path], model, window)
 
 
-def _probes(model: Model, data: Sequence[Any] | None) -> list[probing.Probe]:
+def _probes(model: Model, data: Sequence[Array | Rows] | None) -> list[probing.Probe]:
     if data is None:
         return probing.generate(model.graph)
-    with _blaming_the_data():
+    with _reporting_bad_inputs():
         probes = probing.from_data(model.graph, data)
         for probe in probes:
             model.predict(probe.inputs)  # so that a bad token is not taken for a fault of Keras

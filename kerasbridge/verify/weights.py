@@ -10,21 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kerasbridge.verify.errors import Error, along, distance, measure
+from kerasbridge.verify.deviation import Deviation, along, distance, measure
 from reference_engine.functions.activations import Activation
 from reference_engine.ir.graph import Graph, Node
+from reference_engine.ops.recurrence import has_mask
 from reference_engine.utils.arrays import Array
 
 
 class Edit(NamedTuple):
-    error: Error
+    error: Deviation
     note: str
 
 
 def edits(converted: Graph, fresh: Graph) -> dict[str, Edit]:
-    """The worst one in each layer that has any."""
+    """The largest change to a weight, for each layer that has one."""
     found: dict[str, list[Edit]] = defaultdict(list)
-    for node, original in _partners(converted, fresh):
+    for node, original in _pairs(converted, fresh):
         found[node.layer] += _edits(node, original)
     return {
         layer: max(all_edits, key=lambda edit: edit.error.relative)
@@ -34,10 +35,10 @@ def edits(converted: Graph, fresh: Graph) -> dict[str, Edit]:
 
 
 def _edits(node: Node, original: Node) -> Iterator[Edit]:
-    # The inputs may never raise a mask that starts behind weights.
-    if hasattr(node.op, "masked_output") and any(original.inputs[1:2]) > any(node.inputs[1:2]):
+    # A mask that depends on weights may be all true on any inputs, so its loss is looked for here.
+    if has_mask(original) and not has_mask(node):
         cause = f"{node.name} has lost its mask"
-        yield Edit(Error(math.inf, math.inf, cause), cause)
+        yield Edit(Deviation(math.inf, math.inf, cause), cause)
     for role, ours in node.op.weights.items():
         if not np.array_equal(ours, theirs := original.op.weights[role], equal_nan=True):
             scales = {axis: along(np.abs(theirs), axis) for axis in range(theirs.ndim)}
@@ -54,10 +55,10 @@ def _rows(ours: Array, theirs: Array) -> str:
     return f" in {len(rows):,} of its {len(ours):,} rows, first in row {rows[0]}"
 
 
-def _partners(converted: Graph, fresh: Graph) -> Iterator[tuple[Node, Node]]:
-    """Among ops of one form, partners go by name or, in a model with other names, by order."""
-    theirs = _by_form(fresh)
-    for form, nodes in _by_form(converted).items():
+def _pairs(converted: Graph, fresh: Graph) -> Iterator[tuple[Node, Node]]:
+    """Pairs of ops of the same formula, by name or, where the names differ, by order."""
+    theirs = _by_formula(fresh)
+    for form, nodes in _by_formula(converted).items():
         originals = theirs.get(form, {})
         yield from ((nodes[name], originals[name]) for name in nodes if name in originals)
         renamed = [node for name, node in nodes.items() if name not in originals]
@@ -66,9 +67,9 @@ def _partners(converted: Graph, fresh: Graph) -> Iterator[tuple[Node, Node]]:
             yield from zip(renamed, left, strict=True)
 
 
-def _by_form(graph: Graph) -> dict[str, dict[str, Node]]:
-    """Weights mean the same only in the same formula: x / 2 is also x * 0.5, and larger weights
-    make up for a hard sigmoid of a lower slope."""
+def _by_formula(graph: Graph) -> dict[str, dict[str, Node]]:
+    """Group ops by formula, since only there must weights be equal: x / 2 and x * 0.5 agree with
+    different constants, and so do hard sigmoids of two slopes with different kernels."""
     formulas = defaultdict(list)
     for node in graph.nodes:
         formulas[node.layer].append(getattr(node.op, "function", node.op.kind))

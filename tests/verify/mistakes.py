@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from reference_engine.functions.activations import Activation
+from reference_engine.ops.recurrence import has_mask
 
 
 def with_weights(op, **weights):
@@ -69,7 +70,7 @@ def in_op(edit):
 def lost_mask(graph, name):
     nodes = tuple(
         node._replace(inputs=(node.inputs[0], None, *node.inputs[2:]))
-        if node.name == name and any(node.inputs[1:2])
+        if node.name == name and has_mask(node)
         else node
         for node in graph.nodes
     )

@@ -7,7 +7,7 @@ import numpy as np
 from kerasbridge.sources import Source
 from kerasbridge.verify import verify
 from kerasbridge.verify.inputs import generate
-from kerasbridge.verify.record import Batch, Call, Oracle, Record
+from kerasbridge.verify.record import Oracle, Record, RecordedBatch, RecordedCall
 from reference_engine import Model
 from tests.corpus import FIXTURES
 
@@ -49,9 +49,9 @@ def made_up(model, path, truth=None, inputs=None):
     for label, arrays in [("rows", inputs)] if inputs else generate(truth):
         values = Model(truth, "numpy").trace(arrays)
         calls = [
-            Call(call.name, call.kind, "float32", [values.get(y) for y in call.outputs])
+            RecordedCall(call.name, call.kind, "float32", [values.get(y) for y in call.outputs])
             for call in truth.layers
         ]
-        batches.append(Batch(label, arrays, [values[y] for y in truth.outputs], calls))
+        batches.append(RecordedBatch(label, arrays, [values[y] for y in truth.outputs], calls))
     Record(Oracle("tf_keras", "2.15.0", "tensorflow", "2.15.0", "3.11"), batches).save(path, model)
     return path

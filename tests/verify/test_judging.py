@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kerasbridge.verify import verify
-from kerasbridge.verify.record import Batch, Call, Oracle, Record
+from kerasbridge.verify.record import Oracle, Record, RecordedBatch, RecordedCall
 from tests.keras_files import dense, layer, write_model
 from tests.verify.records import made_up, replay, source
 
@@ -21,9 +21,9 @@ def judge(tmp_path):
         for stored in layers:
             x = FUNCTIONS[stored.config["activation"]](x @ stored.weights[0] + stored.weights[1])
             x = x + np.float32(error * (stored is layers[-1]))
-            calls.append(Call(stored.config["name"], "Dense", "float32", [x]))
+            calls.append(RecordedCall(stored.config["name"], "Dense", "float32", [x]))
         oracle = Oracle("tf_keras", "2.22.0", "tensorflow", "2.22.1", "3.11")
-        Record(oracle, [Batch("rows", [X], [x], calls)]).save(tmp_path / "r", source(model))
+        Record(oracle, [RecordedBatch("rows", [X], [x], calls)]).save(tmp_path / "r", source(model))
         return replay(model, record=tmp_path / "r")
 
     return judge

@@ -2,10 +2,9 @@
 
 import json
 import math
-from typing import Any
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from kerasbridge.verify.errors import Error
+from kerasbridge.verify.deviation import Deviation
 from kerasbridge.verify.reports.text import HEADING, as_text, cells, message
 from kerasbridge.verify.result import Result, Row
 from reference_engine.utils.text import printable
@@ -24,8 +23,8 @@ def as_json(result: Result) -> str:
     return json.dumps(data, indent=2, allow_nan=False)
 
 
-def _row(row: Row) -> dict[str, Any]:
-    def error(value: Error | None) -> dict[str, float | None] | None:
+def _row(row: Row) -> dict[str, object]:
+    def error(value: Deviation | None) -> dict[str, float | None] | None:
         return value and {"absolute": _finite(value.absolute), "relative": _finite(value.relative)}
 
     return {

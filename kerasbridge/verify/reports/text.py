@@ -1,6 +1,6 @@
 """The table and the verdict, for a terminal or a test's failure message."""
 
-from kerasbridge.verify.errors import Error
+from kerasbridge.verify.deviation import Deviation
 from kerasbridge.verify.result import Result, Row
 from reference_engine.utils.text import printable, table
 
@@ -22,7 +22,7 @@ def facts(result: Result) -> dict[str, str]:
 
 
 def cells(row: Row) -> list[str]:
-    def figure(error: Error | None, field: str) -> str:
+    def figure(error: Deviation | None, field: str) -> str:
         return "" if error is None else f"{getattr(error, field):.1e}".replace("0.0e+00", "0")
 
     return [

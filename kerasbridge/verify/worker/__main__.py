@@ -10,13 +10,13 @@ from .capture import runner
 from .channel import Channel
 from .guard import Guard, Unsafe
 from .loading import files_by_class, import_keras, load
-from .part import Part
+from .part import PartBuilder
 from .stubs import Stubs
 
 
 def serve(channel: Channel) -> None:
     job = channel.receive()
-    gc.disable()  # a quarter of TensorFlow's import time, and nothing to collect
+    gc.disable()  # collecting takes a quarter of TensorFlow's import time
     keras = import_keras(job["modules"], job["major"], job["backends"])
     gc.enable()
     if keras is None:
@@ -35,7 +35,7 @@ def serve(channel: Channel) -> None:
         keras.backend.set_learning_phase(0)
     stubs = Stubs(keras, channel, job["allowed"], files_by_class(job))
     models = load(keras, job, Guard(job["allowed"], stubs.add), stubs.custom_objects)
-    part = Part(keras, job["part"]) if job["part"] else None
+    part = PartBuilder(keras, job["part"]) if job["part"] else None
     run = runner(keras, part.build(models) if part else models[0])
     reply = channel.ask(kind="loaded")
     while True:

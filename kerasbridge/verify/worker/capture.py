@@ -6,12 +6,21 @@ from typing import Any, Callable
 
 import numpy as np
 
-from .tensors import dtype_name, flatten, is_tensor, lone, map_tensors, static_shape
+from .tensors import (
+    Layer,
+    Model,
+    dtype_name,
+    flatten,
+    is_tensor,
+    lone,
+    map_tensors,
+    static_shape,
+)
 
 _CHARTED_ROWS = 5
 
 
-def _parts(layer: Any) -> list:
+def _sublayers(layer: Layer) -> list:
     """What a model runs: its layers, and in Keras 3 its operations. Empty for a plain layer."""
     if not hasattr(layer, "predict") and type(layer).__name__ != "Pipeline":
         return []
@@ -19,7 +28,7 @@ def _parts(layer: Any) -> list:
     return list(getattr(layer, "operations", None) or merged or layer.layers)
 
 
-def _last_step_cells(layer: Any) -> list:
+def _last_step_cells(layer: Layer) -> list:
     """The recurrent parts of a layer that return one step, and that can be run twice."""
     both = type(layer).__name__ == "Bidirectional"
     return [
@@ -33,24 +42,24 @@ def _last_step_cells(layer: Any) -> list:
 class Watcher:
     """Notes what each layer returns while the model is called."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Model) -> None:
         self.calls = []  # type: list
         self.sequences = []  # type: list
         self.depth = 0
-        pending, seen = _parts(model), set()
+        pending, seen = _sublayers(model), set()
         while pending:
             layer = pending.pop()
             if id(layer) not in seen:
                 seen.add(id(layer))
-                pending += _parts(layer)
-                if not _parts(layer):
+                pending += _sublayers(layer)
+                if not _sublayers(layer):
                     for cell in _last_step_cells(layer):
                         cell.call = self._with_every_step(cell, cell.call)
                     layer.call = self._watched(layer, layer.call)
 
-    def _watched(self, layer: Any, call: Callable) -> Callable:
+    def _watched(self, layer: Layer, call: Callable) -> Callable:
         @functools.wraps(call)
-        def watched(*args: Any, **kwargs: Any) -> Any:
+        def watched(*args: object, **kwargs: object) -> Any:
             self.depth += 1
             result = call(*args, **kwargs)
             self.depth -= 1
@@ -62,11 +71,11 @@ class Watcher:
 
         return watched
 
-    def _with_every_step(self, layer: Any, call: Callable) -> Callable:
-        """A second call, which only feeds the chart of error by time step."""
+    def _with_every_step(self, layer: Layer, call: Callable) -> Callable:
+        """Call the layer a second time, returning every step, for the chart of error by step."""
 
         @functools.wraps(call)
-        def twice(*args: Any, **kwargs: Any) -> Any:
+        def twice(*args: object, **kwargs: object) -> Any:
             result = call(*args, **kwargs)
             layer.return_sequences = True
             self.sequences.append(flatten(call(*args, **kwargs))[0][:_CHARTED_ROWS])
@@ -81,7 +90,7 @@ class Watcher:
         return flatten(run()), self.calls
 
 
-def runner(keras: ModuleType, model: Any) -> Callable[[list], dict]:
+def runner(keras: ModuleType, model: Model) -> Callable[[list], dict]:
     """A function from the model's inputs to its outputs and its layers' calls."""
     run = (_eager if _is_eager(keras) else _compiled)(keras, model, Watcher(model))
 
@@ -117,7 +126,7 @@ def _is_eager(keras: ModuleType) -> bool:
     return tf.executing_eagerly()
 
 
-def _eager(keras: ModuleType, model: Any, watcher: Watcher) -> Callable:
+def _eager(keras: ModuleType, model: Model, watcher: Watcher) -> Callable:
     import tensorflow as tf
 
     structure = getattr(model, "_inputs_struct", getattr(model, "_nested_inputs", None))
@@ -135,7 +144,7 @@ def _eager(keras: ModuleType, model: Any, watcher: Watcher) -> Callable:
     return run
 
 
-def _forget_dropout_masks(model: Any) -> None:
+def _forget_dropout_masks(model: Model) -> None:
     """tf.keras' ConvLSTM keeps its masks of ones, which fit no batch of another size."""
     for layer in getattr(model, "_flatten_layers", list)():
         if hasattr(layer, "reset_dropout_mask"):
@@ -143,7 +152,7 @@ def _forget_dropout_masks(model: Any) -> None:
             layer.reset_recurrent_dropout_mask()
 
 
-def _compiled(keras: ModuleType, model: Any, watcher: Watcher) -> Callable:
+def _compiled(keras: ModuleType, model: Model, watcher: Watcher) -> Callable:
     """Before eager execution: call the model once on new placeholders, and fetch everything."""
     inputs = [keras.layers.Input(batch_shape=tuple(static_shape(x)), dtype=dtype_name(x))
               for x in model.inputs]  # fmt: skip
@@ -165,14 +174,14 @@ def _compiled(keras: ModuleType, model: Any, watcher: Watcher) -> Callable:
     return run
 
 
-def _array(value: Any) -> Any:
+def _array(value: object) -> Any:
     if value is None:
         return None
     array = np.array(value)
     return array.astype("float32") if "float16" in array.dtype.name else array
 
 
-def _describe(layer: Any, values: list) -> dict:
+def _describe(layer: Layer, values: list) -> dict:
     precision = getattr(layer, "compute_dtype", None) or getattr(layer, "_compute_dtype", None)
     halves = [dtype_name(y) for y in values if is_tensor(y) and "float16" in dtype_name(y)]
     return {

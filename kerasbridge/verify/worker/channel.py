@@ -2,25 +2,25 @@
 
 import json
 import os
-from typing import IO, Any
+from typing import IO, Any, Mapping
 
 import numpy as np
 
 _ARRAY = "__array__"
 
 
-def split(message: Any) -> tuple:
+def split(message: object) -> tuple:
     """The message as JSON text, and the arrays that the text refers to by name, each once."""
     arrays = dict()  # type: ignore[var-annotated]  # noqa: C408
 
-    def refer(array: Any) -> dict:
+    def refer(array: object) -> dict:
         name, _ = arrays.setdefault(id(array), ("array_{}".format(len(arrays)), array))
         return {_ARRAY: name}
 
     return json.dumps(message, default=refer), dict(arrays.values())
 
 
-def join(text: str, arrays: Any) -> Any:
+def join(text: str, arrays: Mapping) -> Any:
     return json.loads(text, object_hook=lambda d: arrays[d[_ARRAY]] if _ARRAY in d else d)
 
 
@@ -31,7 +31,7 @@ class Channel:
         self.reader, self.writer = reader, writer
         self.path = os.path.join(folder, "message.npz")
 
-    def send(self, message: Any) -> None:
+    def send(self, message: object) -> None:
         text, arrays = split(message)
         np.savez(self.path, **arrays)
         self.writer.write(text + "\n")
@@ -45,6 +45,6 @@ class Channel:
         with np.load(self.path, allow_pickle=False) as arrays:
             return join(line, dict(arrays))
 
-    def ask(self, **message: Any) -> Any:
+    def ask(self, **message: object) -> Any:
         self.send(message)
         return self.receive()

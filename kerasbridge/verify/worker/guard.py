@@ -34,7 +34,7 @@ class Guard:
     `stub(key, entry)` gives the name of a stand-in, for a layer or, with no entry, an
     activation."""
 
-    def __init__(self, allowed: dict, stub: Callable[[str, Any], str]) -> None:
+    def __init__(self, allowed: dict, stub: Callable[[str, Optional[dict]], str]) -> None:
         self.allowed, self.stub = allowed, stub
 
     def clean(self, value: object, path: Optional[str] = None) -> Any:
@@ -115,14 +115,14 @@ class Guard:
         origin = {"module": None, "registered_name": name} if "module" in entry else {}
         return dict(self.clean(wiring), class_name=name, config=self.clean(config), **origin)
 
-    def _is_supplied(self, key: Any) -> bool:
+    def _is_supplied(self, key: object) -> bool:
         return key in self.allowed["supplied"]
 
-    def _require(self, what: str, name: Any) -> None:
+    def _require(self, what: str, name: object) -> None:
         if name not in self.allowed[what]:
             raise Unsafe("{!r:.80}, which is not among the known {}".format(name, what))
 
-    def _check_origin(self, entry: dict, *names: Any) -> None:
+    def _check_origin(self, entry: dict, *names: object) -> None:
         if "module" in entry and not _MODULES.fullmatch(str(entry["module"])):
             raise Unsafe("the module {!r:.80}".format(entry["module"]))
         if entry.get("registered_name") not in (None, *names):

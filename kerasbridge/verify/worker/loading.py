@@ -13,6 +13,7 @@ from typing import Any, Iterator, Optional
 
 from .guard import Guard, Unsafe
 from .saved_model import SavedModel, expose_states
+from .tensors import Model
 from .windows_names import write_renamed
 
 
@@ -73,7 +74,7 @@ def _load_file(keras: ModuleType, job: dict, guard: Guard, custom: dict) -> Any:
     return model
 
 
-def _build(model: Any, job: dict) -> None:
+def _build(model: Model, job: dict) -> None:
     if not getattr(model, "built", True):
         model.build(tuple(job["input_shape"]))
 
@@ -90,10 +91,10 @@ def _guarded(guard: Guard, path: Optional[str] = None) -> Iterator[None]:
     leaves no room for a file that two parsers read differently."""
     loads = json.loads
 
-    def guarded_loads(text: Any, **options: Any) -> Any:
+    def guarded_loads(text: str, **options: Any) -> Any:
         return loads(json.dumps(guard.clean(loads(text), path)), **options)
 
-    def refuse_bytecode(*args: Any, **kwargs: Any) -> None:
+    def refuse_bytecode(*args: object, **kwargs: object) -> None:
         raise Unsafe("Python bytecode")
 
     for name, module in list(sys.modules.items()):

@@ -5,14 +5,25 @@ inputs the conversion has, so that its arrays can be told apart.
 """
 
 from types import ModuleType
-from typing import Any, Iterator, NamedTuple
+from typing import Any, Iterator, NamedTuple, Optional
 
 import numpy as np
 
-from .tensors import dtype_name, flatten, is_tensor, lone, map_tensors, static_shape
+from .tensors import (
+    Layer,
+    Model,
+    Tensor,
+    dtype_name,
+    flatten,
+    is_tensor,
+    lone,
+    map_tensors,
+    static_shape,
+)
 
-Node = NamedTuple(
-    "Node", [("layer", Any), ("args", list), ("kwargs", dict), ("outputs", list), ("source", Any)]
+KerasCall = NamedTuple(
+    "KerasCall",
+    [("layer", Any), ("args", list), ("kwargs", dict), ("outputs", list), ("source", Any)],
 )
 
 
@@ -20,7 +31,7 @@ class Unavailable(Exception):
     """Stands for a tensor that Keras cannot compute. That matters only if an output needs it."""
 
 
-class Part:
+class PartBuilder:
     """`wanted` has the names in `inputs` and `outputs`, the paths of the `absent` layers, and as
     `ports` the name, shape and dtype of each input of the conversion."""
 
@@ -67,11 +78,11 @@ class Part:
         new = [names[0] for names in new]
         return [name for name in self.wanted["model_inputs"] if name not in new] + new
 
-    def _model_input(self, name: str, like: Any) -> Any:
+    def _model_input(self, name: str, like: Tensor) -> Any:
         self.named[name] = [self._input(name, like)]
         return self.named[name][0]
 
-    def _input(self, name: str, like: Any) -> Any:
+    def _input(self, name: str, like: Tensor) -> Any:
         port = self.ports.get(name)
         if not port and not is_tensor(like):
             return self._noted(like, [name])
@@ -82,7 +93,7 @@ class Part:
         self.inputs[name] = self.keras.layers.Input(batch_shape=tuple(shape), dtype=dtype)
         return self._noted(self.inputs[name], [name])
 
-    def _fed(self, name: str, computed: Any) -> Any:
+    def _fed(self, name: str, computed: Tensor) -> Any:
         """A new input in place of a layer's output. That output's mask stays with it."""
         x = self._input(name, computed)
         if is_tensor(computed) and _has_mask(computed):
@@ -90,15 +101,15 @@ class Part:
             self._noted(x, [name, *self._inputs_behind([computed])])
         return x
 
-    def _noted(self, tensor: Any, inputs: list) -> Any:
+    def _noted(self, tensor: Tensor, inputs: list) -> Any:
         self.needs.setdefault(id(tensor), (tensor, inputs))
         return tensor
 
-    def _inputs_behind(self, values: Any) -> list:
+    def _inputs_behind(self, values: object) -> list:
         tensors = [x for x in flatten(values) if id(x) in self.needs]
         return sorted({name for x in tensors for name in self.needs[id(x)][1]})
 
-    def _run(self, model: Any, inputs: list, prefix: str, outer_number: int) -> list:
+    def _run(self, model: Model, inputs: list, prefix: str, outer_number: int) -> list:
         """Call each layer of `model` again. Its calls are numbered as for `get_output_at`."""
         model = _functional(model)
         values = dict(zip(map(id, model.inputs), inputs))
@@ -113,7 +124,13 @@ class Part:
         return [values[id(y)] for y in flatten(model.outputs)]
 
     def _call(
-        self, layer: Any, args: list, kwargs: dict, path: str, number: int, node: Any = None
+        self,
+        layer: Layer,
+        args: list,
+        kwargs: dict,
+        path: str,
+        number: int,
+        node: Optional[KerasCall] = None,
     ) -> list:
         """The layer's flat outputs, with new inputs in place of those that were named."""
         if self._must_enter(layer, path):
@@ -136,7 +153,7 @@ class Part:
                 self.named.setdefault("{}:{}".format(name, index), [y])
         return outputs
 
-    def _must_enter(self, layer: Any, path: str) -> bool:
+    def _must_enter(self, layer: Layer, path: str) -> bool:
         """A nested model is called as a whole, unless only some of it may be wanted."""
         if not _attribute(_functional(layer), "nodes_by_depth"):
             return False
@@ -147,7 +164,7 @@ class Part:
             or self.wanted["resized"]
         )
 
-    def _apply(self, layer: Any, args: list, kwargs: dict, path: str, count: int) -> list:
+    def _apply(self, layer: Layer, args: list, kwargs: dict, path: str, count: int) -> list:
         try:
             _require_available([args, kwargs])
             if path in self.wanted["absent"]:
@@ -159,18 +176,18 @@ class Part:
         return [self._noted(y, inputs) for y in outputs]
 
 
-def _require_available(values: Any) -> None:
+def _require_available(values: object) -> None:
     for value in flatten(values):
         if isinstance(value, Unavailable):
             raise value
 
 
-def _attribute(owner: Any, name: str) -> Any:
+def _attribute(owner: object, name: str) -> Any:
     """These became private in Keras 2.1.3."""
     return getattr(owner, "_" + name, None) or getattr(owner, name, None)
 
 
-def _functional(model: Any) -> Any:
+def _functional(model: Model) -> Any:
     """Some generations' Sequential keeps its graph in a model of its own."""
     model = getattr(model, "_pipeline", model)
     if type(model).__name__ != "Sequential":
@@ -178,7 +195,7 @@ def _functional(model: Any) -> Any:
     return getattr(model, "_functional", None) or vars(model).get("model") or model
 
 
-def _nodes(model: Any) -> Iterator[Node]:
+def _nodes(model: Model) -> Iterator[KerasCall]:
     """The calls of a model's layers, in running order."""
     by_depth = _attribute(model, "nodes_by_depth")
     for node in [node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth]]:
@@ -197,14 +214,14 @@ def _nodes(model: Any) -> Iterator[Node]:
         if not hasattr(node, "operation") and args and isinstance(args[0], list):
             # A recurrent layer records its states both among its inputs and by keyword.
             kwargs = {k: v for k, v in kwargs.items() if k not in ("initial_state", "constants")}
-        yield Node(layer, list(args), kwargs, flatten(node.output_tensors), node)
+        yield KerasCall(layer, list(args), kwargs, flatten(node.output_tensors), node)
 
 
-def _is_keras(tensors: Any) -> bool:
+def _is_keras(tensors: object) -> bool:
     return all(hasattr(x, "_keras_history") for x in flatten(tensors))
 
 
-def _has_mask(tensor: Any) -> bool:
+def _has_mask(tensor: Tensor) -> bool:
     layer, number, index = tensor._keras_history
     masks = getattr(_attribute(layer, "inbound_nodes")[number], "output_masks", None)
     return (masks[index] if masks else getattr(tensor, "_keras_mask", None)) is not None
@@ -214,10 +231,10 @@ def _with_mask_of(keras: ModuleType) -> Any:
     """A layer that gives its first input the mask of its second."""
 
     class WithMaskOf(keras.layers.Layer):  # type: ignore[name-defined]
-        def call(self, inputs: list, mask: Any = None) -> Any:
+        def call(self, inputs: list, mask: object = None) -> Any:
             return inputs[0] * 1
 
-        def compute_mask(self, inputs: list, mask: Any = None) -> Any:
+        def compute_mask(self, inputs: list, mask: Optional[list] = None) -> Any:
             return mask and mask[1]
 
         def compute_output_shape(self, input_shape: list) -> Any:

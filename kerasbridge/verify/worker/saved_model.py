@@ -6,6 +6,8 @@ import os
 import sys
 from typing import Any
 
+from .tensors import Layer, Model
+
 _MODELS = ("_tf_keras_model", "_tf_keras_network", "_tf_keras_sequential")
 _COLLECTIONS = ("trackable_list_wrapper", "trackable_tuple_wrapper", "trackable_dict_wrapper")
 
@@ -47,7 +49,7 @@ class SavedModel:
                         pending.append((child.node_id, (*path, child.local_name)))
         return found
 
-    def restore(self, model: Any, path: tuple, by_name: bool) -> Any:
+    def restore(self, model: Model, path: tuple, by_name: bool) -> Any:
         """Keras goes by a layer's place among those with weights, which a stub can shift: a text
         layer's table counts as one. `by_name` does not."""
         if not by_name:
@@ -57,7 +59,7 @@ class SavedModel:
             holder = _holding({name: holder})
         return holder.restore(self.checkpoint).expect_partial()
 
-    def _by_name(self, layer: Any, number: int) -> Any:
+    def _by_name(self, layer: Layer, number: int) -> Any:
         """An object that holds a model's layers under the attributes that the file has them in."""
         if not hasattr(layer, "predict"):
             return layer
@@ -80,7 +82,7 @@ class SavedModel:
         return decoder.decode(self.metadata[number])
 
 
-def expose_states(model: Any) -> None:
+def expose_states(model: Model) -> None:
     """`restore` leaves out the states of stateful layers, until they are held under the name that
     they were saved as."""
     for layer in model.submodules:
@@ -105,5 +107,5 @@ def _parse(message: Any, path: str) -> Any:
     return message
 
 
-def _as_lists(states: Any) -> Any:
+def _as_lists(states: object) -> Any:
     return [_as_lists(part) for part in states] if isinstance(states, (list, tuple)) else states

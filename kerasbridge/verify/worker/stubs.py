@@ -4,13 +4,21 @@ for the layers outside a part that do not convert, which compute nothing."""
 import functools
 import importlib
 from types import ModuleType
-from typing import Any
+from typing import Any, Optional
 
 import numpy as np
 
 from .capture import is_multi_backend
 from .channel import Channel
-from .tensors import dtype_name, flatten, is_tensor, lone, map_tensors, static_shape
+from .tensors import (
+    Tensor,
+    dtype_name,
+    flatten,
+    is_tensor,
+    lone,
+    map_tensors,
+    static_shape,
+)
 
 # A size of the output is fixed if it is the same for both of these in place of the unknown ones.
 _TRIAL_SIZES = ((2, 24), (3, 48))
@@ -23,7 +31,7 @@ class Stubs:
         self.supplied, self.absent = allowed["supplied"], allowed["absent"]
         self.custom_objects = {}  # type: dict
 
-    def add(self, key: str, entry: Any) -> str:
+    def add(self, key: str, entry: Optional[dict]) -> str:
         """Register the stand-in for a layer's entry or, with None, for an activation."""
         name = "supplied_{}".format(len(self.custom_objects))
         kind = str(entry["class_name"]).rpartition(">")[2] if entry and self.by_class else name
@@ -43,11 +51,13 @@ class Stubs:
         getattr(self.keras.utils, "get_custom_objects", dict)().update(self.custom_objects)
         return name
 
-    def _bind(self, key: str, entry: Any) -> "_Remote":
-        return _Remote(self.channel, self.channel.ask(kind="describe", key=key, entry=entry))
+    def _bind(self, key: str, entry: Optional[dict]) -> "_ParentFunction":
+        return _ParentFunction(
+            self.channel, self.channel.ask(kind="describe", key=key, entry=entry)
+        )
 
 
-class _Remote:
+class _ParentFunction:
     """One of the user's functions or its `compute_mask`, as an operation on tensors."""
 
     def __init__(self, channel: Channel, facts: dict, for_mask: bool = False) -> None:
@@ -71,7 +81,7 @@ class _Remote:
     def apply(self, inputs: list, options: dict) -> list:
         import tensorflow as tf
 
-        def call(*arrays: Any) -> list:
+        def call(*arrays: object) -> list:
             rest = iter(arrays[len(inputs) :])
             return self(list(arrays[: len(inputs)]), map_tensors(lambda _: next(rest), options))
 
@@ -86,14 +96,14 @@ class _Remote:
         return outputs
 
 
-class _Like:
+class _ShapeOnly:
     """A tensor of which Keras tells only the shape."""
 
     def __init__(self, shape: Any) -> None:
         self.shape, self.dtype = tuple(shape), "float32"
 
 
-def _ones(like: Any, sizes: tuple) -> Any:
+def _ones(like: Tensor, sizes: tuple) -> Any:
     shape = [sizes[axis > 0] if n is None else n for axis, n in enumerate(static_shape(like))]
     return np.ones(shape, dtype_name(like))
 
@@ -103,7 +113,7 @@ def _stub(keras: ModuleType, weights: list) -> type:
     initializer = "zero" if keras.__version__.startswith("1.") else "zeros"
 
     class Stub(keras.layers.Layer):  # type: ignore[name-defined]
-        def __init__(self, **config: Any) -> None:
+        def __init__(self, **config: object) -> None:
             super().__init__(**config)
             self.supports_masking = self._allow_non_tensor_positional_args = True
 
@@ -144,28 +154,30 @@ def _absent(keras: ModuleType, weights: list, outputs: list) -> type:
     return Absent
 
 
-def _layer_class(keras: ModuleType, function: _Remote) -> type:
+def _layer_class(keras: ModuleType, function: _ParentFunction) -> type:
     class Supplied(_stub(keras, function.facts["weights"])):  # type: ignore[misc]
-        def call(self, inputs: Any, mask: Any = None, **options: Any) -> Any:
+        def call(self, inputs: object, mask: object = None, **options: object) -> Any:
             options.pop("training", None)
             return lone(function.apply(flatten(inputs), dict(options, mask=mask)))
 
-        def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
+        def compute_mask(self, inputs: object, mask: object = None) -> Any:
             if not function.facts["starts_mask"]:
                 return flatten(mask)[0] if function.facts["keeps_mask"] else None
             if type(flatten(inputs)[0]).__name__ == "KerasTensor":
                 return None  # while the model is built; Keras asks again when it runs
-            starter = _Remote(function.channel, function.facts, for_mask=True)
+            starter = _ParentFunction(function.channel, function.facts, for_mask=True)
             return next(iter(starter.apply(flatten(inputs), {"mask": mask})), None)
 
         def compute_output_shape(self, input_shape: Any) -> Any:
             several = isinstance(input_shape[0], (list, tuple)) or hasattr(input_shape[0], "ndims")
-            inputs = [_Like(shape) for shape in (input_shape if several else [input_shape])]
+            inputs = [_ShapeOnly(shape) for shape in (input_shape if several else [input_shape])]
             return lone([shape for shape, _ in function.signature(inputs, {})])
 
         get_output_shape_for = compute_output_shape  # Keras 1's name
 
-        def compute_output_spec(self, inputs: Any, mask: Any = None, **options: Any) -> Any:
+        def compute_output_spec(
+            self, inputs: object, mask: object = None, **options: object
+        ) -> Any:
             options.pop("training", None)
             signature = function.signature(flatten(inputs), dict(options, mask=mask))
             return lone([keras.KerasTensor(shape, dtype) for shape, dtype in signature])

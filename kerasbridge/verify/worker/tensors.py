@@ -2,16 +2,21 @@
 
 from typing import Any, Callable
 
+# These differ among Keras' generations, and none of those may be installed.
+Tensor = Any
+Layer = Any
+Model = Any
+
 
 def is_tensor(value: object) -> bool:
     return hasattr(value, "dtype") and hasattr(value, "shape")
 
 
-def dtype_name(tensor: Any) -> str:
+def dtype_name(tensor: Tensor) -> str:
     return str(getattr(tensor.dtype, "name", tensor.dtype))
 
 
-def static_shape(tensor: Any) -> list:
+def static_shape(tensor: Tensor) -> list:
     shape = getattr(tensor, "_keras_shape", None) or tensor.shape
     return [getattr(size, "value", size) for size in shape]
 

@@ -12,7 +12,7 @@ Series = Sequence[Sequence[Array]]  # by batch, then by output
 Scales = Mapping[int, Array]  # by axis: the least scale of each column, or 0 if none is known
 
 
-class Error(NamedTuple):
+class Deviation(NamedTuple):
     absolute: float
     relative: float  # to the largest magnitude in any batch, or to the scale of a smaller column
     cause: str = ""  # of an infinite error
@@ -54,21 +54,23 @@ def along(sizes: Array, axis: int) -> Array:
     return sizes.max(tuple(other for other in range(sizes.ndim) if other != axis), initial=0)
 
 
-def measure(ours: Series, theirs: Series, scales: Sequence[Scales] = ()) -> Error:
+def measure(ours: Series, theirs: Series, scales: Sequence[Scales] = ()) -> Deviation:
     """The error of the worst output and, given the outputs' `scales`, of its worst column."""
-    worst = Error(0.0, 0.0)
+    worst = Deviation(0.0, 0.0)
     by_output = zip(zip(*ours, strict=True), zip(*theirs, strict=True), strict=True)
     for index, (mine, expected) in enumerate(by_output):
         pairs = list(zip(mine, expected, strict=True))
         for a, b in pairs:
             if a.shape != b.shape:
-                return Error(math.inf, math.inf, f"its shape is {a.shape}, and should be {b.shape}")
+                return Deviation(
+                    math.inf, math.inf, f"its shape is {a.shape}, and should be {b.shape}"
+                )
         gaps = [distance(a, b) for a, b in pairs]
         gap = max(float(x.max(initial=0)) for x in gaps)
         if gap == math.inf:
-            return Error(gap, gap, "one side has NaN or infinity where the other has not")
+            return Deviation(gap, gap, "one side has NaN or infinity where the other has not")
         largest = magnitude(expected) or 1
-        errors = [worst, Error(gap, gap / largest)]
+        errors = [worst, Deviation(gap, gap / largest)]
         for axis, least in scales[index].items() if scales and gap else ():
             if all(y.shape[axis : axis + 1] == least.shape for y in expected):
                 errors.append(_worst_column(gaps, expected, axis, least, largest))
@@ -78,13 +80,15 @@ def measure(ours: Series, theirs: Series, scales: Sequence[Scales] = ()) -> Erro
 
 def _worst_column(
     gaps: Sequence[Array], expected: Sequence[Array], axis: int, least: Array, largest: float
-) -> Error:
+) -> Deviation:
     gap = np.max([along(x, axis) for x in gaps], 0).astype(float)
     own = np.max([along(np.abs(y, dtype=gaps[0].dtype), axis) for y in expected], 0)
     relative = gap / np.where(least > 0, np.fmin(np.maximum(own, least), largest), largest)
     at = int(relative.argmax())
     place = f"column {at}" if axis == expected[0].ndim - 1 else f"position {at} of axis {axis}"
-    return Error(float(gap[at]), float(relative[at]), place=place if own[at] < largest / 10 else "")
+    return Deviation(
+        float(gap[at]), float(relative[at]), place=place if own[at] < largest / 10 else ""
+    )
 
 
 def by_step(pairs: Sequence[tuple[Array, Array]]) -> tuple[float, ...]:
@@ -98,8 +102,8 @@ def by_step(pairs: Sequence[tuple[Array, Array]]) -> tuple[float, ...]:
     return tuple((worst / (magnitude([b for _, b in pairs]) or 1)).tolist())
 
 
-def blindness(theirs: Series) -> str | None:
-    """Why these values would hide a fault, if they would."""
+def saturation_reason(theirs: Series) -> str | None:
+    """Why these values would hide a fault, as all zeros would. None if they are varied enough."""
     arrays = [x for batch in theirs for x in batch]
     if any(((sizes >= 1e-6) & (np.abs(sizes - 1) >= 1e-6)).any() for sizes in map(_sizes, arrays)):
         return None
@@ -110,7 +114,7 @@ def blindness(theirs: Series) -> str | None:
 
 def responds(batches: Sequence[Array]) -> bool:
     """Whether one output differs from row to row, and by more than saturated values do."""
-    if blindness([batches]):
+    if saturation_reason([batches]):
         return False
     return any(
         x.ndim and distance(x, x[:1]).max(initial=0) > 1e-4 * magnitude([x]) for x in batches
