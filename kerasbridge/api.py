@@ -1,10 +1,10 @@
 """The functions that `import kerasbridge` offers."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.containers import is_fused
@@ -12,7 +12,7 @@ from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.keras_model import KerasModel
 from kerasbridge.reader.lowering.custom import CustomLayers
 from kerasbridge.reader.part import Part
-from kerasbridge.sources import Source, adapted
+from kerasbridge.sources import Source, adapted, split_function
 from kerasbridge.strict import require_strict
 from kerasbridge.targets import FORMATS, choose_format, export
 from reference_engine import Model
@@ -20,6 +20,9 @@ from reference_engine.ir.op import Precision
 from reference_engine.models.model import Backend
 from reference_engine.passes.specialise import Sizes
 from reference_engine.utils.given import File, on_disk, path_of
+
+if TYPE_CHECKING:
+    from kerasbridge.keras import models as keras
 
 PathLike = str | os.PathLike[str]
 
@@ -32,7 +35,8 @@ def _opened(
     # Empty bytes are a download that failed, and must not pass for no weights.
     separate = nullcontext() if weights is None or weights == "" else on_disk(weights, "<weights>")
     with on_disk(model, "<model>") as path, separate as weights_path:
-        source = Source(path, weights_path, **options)
+        path, function = split_function(path)
+        source = Source(path, weights_path, function=function, **options)
         named = [found for file in (model, weights) if file and (found := path_of(file))]
         yield source, [*named, *source.files]
 
@@ -42,6 +46,7 @@ def load(
     weights: File | None = None,
     custom_layers: CustomLayers | None = None,
     *,
+    custom_objects: Mapping[str, Any] | None = None,
     keras_version: str | None = None,
     weights_by: WeightsBy | None = None,
     reset_states: bool = False,
@@ -55,6 +60,7 @@ def load(
 
     The model and `weights` are paths, bytes or file objects.
     `custom_layers` maps the name or class of a Lambda or custom layer to a NumPy function.
+    `custom_objects` has the Keras classes and functions that the file names, as in Keras.
     `keras_version` is for a file that records none. `dtype` defaults to the model's own.
     `weights_by` says whether `weights` go by "order" or by "name", where the two disagree.
     `reset_states` starts a stateful model from zeros, and not from the state in its file.
@@ -70,6 +76,7 @@ def load(
         path,
         weights,
         custom=custom_layers,
+        custom_objects=custom_objects,
         keras_version=keras_version,
         weights_by=weights_by,
         reset_states=reset_states,
@@ -85,12 +92,13 @@ def load(
 
 
 def convert(
-    source: File | Model,
+    source: "File | Model | keras.Model",
     destination: PathLike | None = None,
     to: str | None = None,
     *,
     weights: File | None = None,
     custom_layers: CustomLayers | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
     keras_version: str | None = None,
     weights_by: WeightsBy | None = None,
     reset_states: bool = False,
@@ -111,9 +119,10 @@ def convert(
     if path is None:
         if not isinstance(source, str | os.PathLike):
             raise ConversionError("A model in memory needs a destination.")
-        path = beside(Path(source), FORMATS[to].ending)
+        path = beside(split_function(Path(source))[0], FORMATS[to].ending)
+    source = getattr(source, "engine", source)  # of a model of the Keras API
     if isinstance(source, Model):
-        if weights is not None or custom_layers or keras_version or weights_by:
+        if weights is not None or custom_layers or custom_objects or keras_version or weights_by:
             raise ConversionError(
                 "A model in memory is already read.\n"
                 "Pass weights, weights_by, custom_layers and keras_version to kerasbridge.load."
@@ -124,6 +133,7 @@ def convert(
             source,
             weights,
             custom=custom_layers,
+            custom_objects=custom_objects,
             keras_version=keras_version,
             weights_by=weights_by,
             reset_states=reset_states,

@@ -1,7 +1,8 @@
 """What users name as MODEL: a Keras file, a fused file, or their own `.py` architecture."""
 
-import runpy
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,28 +12,27 @@ from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.lowering.custom import CustomLayers
 from kerasbridge.reader.part import WHOLE, Part
 from kerasbridge.reader.raw import RawModel
-from kerasbridge.reader.reading import Reading, read_keras
+from kerasbridge.reader.reading import Reading, filled_architecture, read_keras
+from kerasbridge.user_code import UserCode, checked, read_custom, read_model
 from reference_engine import EngineError, Sequential
 from reference_engine.ir.graph import Graph
 from reference_engine.ir.op import Precision
 from reference_engine.storage.file import read_graph
-
-_EXAMPLES = {
-    "model": "Name a Keras file, or a .py file with: model = reference_engine.Sequential([...])",
-    "custom_layers": 'Add a line such as: custom_layers = {"lambda_1": lambda x: x / 255}',
-}
 
 
 @dataclass(frozen=True)
 class Source:
     path: Path
     weights: Path | None = None
-    custom: CustomLayers | Path | None = None  # the functions, or the user's file of them
+    custom: CustomLayers | None = None  # NumPy functions
     keras_version: str | None = None
     fork: bool = False  # see `containers.read`
     reset_states: bool = False  # start from zeros, and not from a stored state
     weights_by: WeightsBy | None = None  # where the layers' order and names disagree
     part: Part = WHOLE
+    code: tuple[str, ...] = ()  # the user's files and modules, as `--custom` names them
+    custom_objects: Mapping[str, Any] | None = None  # Keras code
+    function: str | None = None  # which builds the model, if `path` is Python
 
     def __str__(self) -> str:
         return f"{self.path} with the weights {self.weights}" if self.weights else str(self.path)
@@ -40,7 +40,7 @@ class Source:
     @property
     def files(self) -> list[Path]:
         """What an output must never replace."""
-        named = [path for path in (self.path, self.weights, self.custom) if isinstance(path, Path)]
+        named = [self.path, *filter(None, [self.weights]), *map(Path, self.code)]
         return [file for path in named for file in containers.files_of(path)]
 
     @property
@@ -52,12 +52,12 @@ class Source:
     def is_keras(self) -> bool:
         return not self.is_python and not containers.is_fused(self.path)
 
-    def custom_layers(self) -> CustomLayers:
-        given = self.custom or {}
-        functions = _run_user_file(given, "custom_layers") if isinstance(given, Path) else given
-        if not hasattr(functions, "items") or not all(map(callable, functions.values())):
-            raise ConversionError("custom_layers must be a dictionary from names to functions")
-        return functions
+    @cached_property
+    def user_code(self) -> UserCode:
+        functions, objects = read_custom(self.code)
+        if self.custom_objects is not None:
+            objects = {**(objects or {}), **self.custom_objects}
+        return UserCode({**functions, **checked(self.custom or {})}, objects)
 
     def raw(self) -> RawModel:
         raw = containers.read(self.path, self.weights, fork=self.fork)
@@ -68,15 +68,20 @@ class Source:
     def read(self, dtype: Precision | None = None, raw: RawModel | None = None) -> Reading:
         """The Keras model, whether or not it can be converted."""
         raw = raw or self.raw()
-        custom = self.custom_layers()
-        return read_keras(
-            raw, str(self), custom, self.keras_version, dtype, self.weights_by, self.part
-        )
+        (custom, objects), describe = self.user_code, filled_architecture
+        if objects is not None:
+            from kerasbridge.keras.modelling.converting import with_objects
+
+            describe = with_objects(objects, custom)
+        options = self.keras_version, dtype, self.weights_by, self.part
+        return read_keras(raw, str(self), custom, *options, describe)
 
     def graph(self, dtype: Precision | None = None) -> Graph:
         if self.is_keras:
             return self.read(dtype).graph
-        graph = self._architecture().graph if self.is_python else self._fused()
+        return self._built(dtype) if self.is_python else self._adapted(self._fused())
+
+    def _adapted(self, graph: Graph) -> Graph:
         try:
             return adapted(graph, self.part, self.reset_states)
         except ConversionError as error:
@@ -90,15 +95,23 @@ class Source:
         except (EngineError, OSError) as error:
             raise ConversionError(str(error)) from error
 
-    def _architecture(self) -> Sequential:
+    def _built(self, dtype: Precision | None) -> Graph:
         from kerasbridge.weights.loading import load_weights
 
-        model = _run_user_file(self.path, "model")
-        if not isinstance(model, Sequential):
-            raise ConversionError(f"In {self.path}, `model` must be a reference_engine.Sequential.")
-        if self.weights:
-            load_weights(model, self.weights, keras_version=self.keras_version)
-        return model
+        self.user_code  # noqa: B018 - it registers what the model's code may name
+        model = read_model(self.path, self.function)
+        if isinstance(model, Sequential):
+            if self.weights:
+                load_weights(model, self.weights, keras_version=self.keras_version)
+            return self._adapted(model.graph)
+        from kerasbridge.keras.modelling.converting import built_graph
+
+        try:
+            return built_graph(
+                model, self.weights, self.keras_version, self.weights_by, dtype, self.part
+            )
+        except ConversionError as error:
+            raise ConversionError(f"Cannot convert {self}: {error}") from error
 
 
 def adapted(graph: Graph, part: Part, reset_states: bool) -> Graph:
@@ -106,14 +119,9 @@ def adapted(graph: Graph, part: Part, reset_states: bool) -> Graph:
     return part.sized(part.cut_from(replace(graph, states={}) if reset_states else graph))
 
 
-def _run_user_file(path: Path, name: str) -> Any:
-    """A variable of a Python file that the user named. No other code is ever run."""
-    if path.suffix != ".py" or not path.is_file():
-        raise ConversionError(f"{path} is not a Python file: it must exist and end in .py.")
-    try:
-        variables = runpy.run_path(str(path))
-    except (Exception, SystemExit) as error:  # a script's exit(0) would pass for success
-        raise ConversionError(f"{path} failed: {type(error).__name__}: {error}") from error
-    if name not in variables:
-        raise ConversionError(f"{path} does not define `{name}`.\n{_EXAMPLES[name]}")
-    return variables[name]
+def split_function(model: Path) -> tuple[Path, str | None]:
+    """`FILE.py:FUNCTION` as its two parts."""
+    file, found, function = model.name.rpartition(".py:")
+    return (
+        (model.with_name(f"{file}.py"), function) if found and not model.exists() else (model, None)
+    )

@@ -12,7 +12,8 @@ import click
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.part import Part
-from kerasbridge.sources import Source
+from kerasbridge.sources import Source, split_function
+from kerasbridge.user_code import prepare_imports
 from reference_engine import EngineError
 from reference_engine.passes.specialise import Sizes
 from reference_engine.utils.text import printable
@@ -54,7 +55,10 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
     @click.argument("model", type=PATH)
     @click.option("--weights", type=PATH, help="The weights, if MODEL is an architecture.")
     @click.option(
-        "--custom", type=PATH, metavar="FILE.py", help="Your file that defines custom_layers."
+        "--custom",
+        multiple=True,
+        metavar="FILE.py",
+        help="Your file or module with the Keras code, or with custom_layers.",
     )
     @click.option("--keras-version", metavar="X.Y", help="The writer, if unrecorded or too new.")
     @click.option(
@@ -83,7 +87,7 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
     def wrapped(
         model: Path,
         weights: Path | None,
-        custom: Path | None,
+        custom: tuple[str, ...],
         keras_version: str | None,
         weights_by: WeightsBy | None,
         reset_states: bool,
@@ -93,16 +97,20 @@ def takes_model(command: Callable[..., None]) -> Callable[..., None]:
         **rest: object,
     ) -> None:
         try:
+            model, function = split_function(model)
             source = Source(
                 model,
                 weights,
-                custom,
-                keras_version,
+                code=custom,
+                function=function,
+                keras_version=keras_version,
                 fork=True,
                 reset_states=reset_states,
                 weights_by=weights_by,
                 part=Part(_names(starts), _names(outputs), input_shape),
             )
+            if named := [*custom, str(model)] if source.is_python else custom:
+                prepare_imports(*named)
             command(source, **rest)
         except BrokenPipeError:
             raise  # no refusal: `orderly_exit` ends quietly

@@ -14,7 +14,7 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.output import new_file
 from reference_engine.errors import EngineError
 from reference_engine.models.model import Model
-from reference_engine.runtime.backends import repays_startup
+from reference_engine.runtime.backends import calls_to_repay_startup
 from reference_engine.runtime.inputs import fitting_types
 
 _PIECE_ROWS = 1024
@@ -64,7 +64,8 @@ def _predict(
     total = len(inputs[0])
     try:
         fitting_types(model.graph, [rows.shape for rows in inputs])
-        if model.backend == "auto" and not repays_startup(model.graph, [x.shape for x in inputs]):
+        shapes = [x.shape for x in inputs]
+        if model.backend == "auto" and calls_to_repay_startup(model.graph, shapes) > 1:
             model = Model(model.graph, "numpy")
         for piece in _pieces(model, inputs):
             outputs = model.predict([rows[piece] for rows in inputs])

@@ -1,12 +1,19 @@
 """Which release of Keras the program's calls stand for."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, TypeVar
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.reader.dialects.releases import NEWEST, Release, Writer, identify
+from kerasbridge.reader.dialects.releases import (
+    NEWEST,
+    Release,
+    Writer,
+    identify,
+    parse_release,
+    stated_release,
+)
 from kerasbridge.reader.dialects.rules import Rules, rules_of
 from kerasbridge.reader.raw import RawModel
 
@@ -14,6 +21,8 @@ if TYPE_CHECKING:
     from kerasbridge.reader.lowering.layer import Layer
 
 Answer = TypeVar("Answer", bound=Hashable)
+
+T = TypeVar("T")
 
 
 def writer_named(version: str) -> Writer:
@@ -25,6 +34,7 @@ _writer = writer_named(".".join(map(str, NEWEST)))
 has_weights = False
 # What the program's helpers took the release to do, before any weights told which it is.
 _assumed: dict[str, tuple[Callable[[Release], Hashable], Hashable]] = {}
+_reading: ContextVar[Writer | None] = ContextVar("reading", default=None)
 # While the user's code is traced: the call of the layer that it belongs to.
 traced_layer: ContextVar["Layer | None"] = ContextVar("traced_layer", default=None)
 
@@ -64,19 +74,37 @@ def decide(what: str, question: Callable[[Release], Answer]) -> Answer:
 
 def current() -> Writer:
     layer = traced_layer.get()
-    return layer.context.writer if layer else _writer
+    return layer.context.writer if layer else _reading.get() or _writer
 
 
 def rules() -> Rules:
     """In a trace, reading one makes the model depend on it, as in a lowering."""
-    layer = traced_layer.get()
-    return layer.rules if layer else rules_of(_writer.releases[-1], _writer.backend)
+    layer, writer = traced_layer.get(), current()
+    return layer.rules if layer else rules_of(writer.releases[-1], writer.backend)
 
 
 @contextmanager
-def tracing(layer: "Layer") -> Iterator[None]:
-    token = traced_layer.set(layer)
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        traced_layer.reset(token)
+        variable.reset(token)
+
+
+def tracing(layer: "Layer | None") -> AbstractContextManager[None]:
+    return setting(traced_layer, layer)
+
+
+def reading(writer: Writer) -> AbstractContextManager[None]:
+    """While the layers of this writer's file are made."""
+    return setting(_reading, writer)
+
+
+def stated_for(*files: RawModel) -> str | None:
+    """A program may load files of several releases, so the option yields to what they record."""
+    recorded = [parse_release(raw.keras_version) for raw in files if raw.keras_version]
+    if not stated or not recorded or any(each.is_unknown for each in recorded):
+        return stated
+    line = stated_release(stated).version[:2]
+    return stated if any(each.version[:2] == line for each in recorded) else None

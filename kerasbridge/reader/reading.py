@@ -1,10 +1,12 @@
 """From a container's contents to a graph: dialect, then lowering."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import get_args
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.reader.dialects import interpret
+from kerasbridge.reader.dialects import architecture_of, fill
+from kerasbridge.reader.dialects.binding import IsOpaque
 from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.dialects.releases import Writer
 from kerasbridge.reader.dialects.topology import SUBCLASSED
@@ -17,6 +19,8 @@ from kerasbridge.reader.raw import RawModel
 from kerasbridge.reader.spec import LayerSpec, ModelSpec
 from reference_engine.ir.graph import Graph
 from reference_engine.ir.op import Precision
+
+Describe = Callable[[RawModel, Writers, IsOpaque, WeightsBy | None], ModelSpec]
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,14 @@ class Reading:
         return self.lowered.graph
 
 
+def filled_architecture(
+    raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy | None
+) -> ModelSpec:
+    spec = architecture_of(raw, writers.architecture)
+    fill(spec, raw, writers, opaque, by)
+    return spec
+
+
 def read_keras(
     raw: RawModel,
     label: str,
@@ -55,12 +67,13 @@ def read_keras(
     dtype: Precision | None = None,
     weights_by: WeightsBy | None = None,
     part: Part = WHOLE,
+    describe: Describe = filled_architecture,
 ) -> Reading:
     if raw.config is None:
         raise ConversionError(
             f"{label} holds weights but no architecture.\n"
             "Name the architecture as the model and this file as --weights. That is the JSON "
-            "from model.to_json(), or a .py file that defines `model`, an engine Sequential.\n"
+            "from model.to_json(), or a .py file that builds `model`.\n"
             "`kerasbridge inspect` lists the layers and shapes in this file."
         )
     if weights_by not in (None, *get_args(WeightsBy)):
@@ -74,7 +87,7 @@ def read_keras(
 
     def read(by: WeightsBy | None) -> Reading:
         writers = writers_of(raw, keras_version)
-        spec = interpret(raw, writers, opaque, by)
+        spec = describe(raw, writers, opaque, by)
         if spec.members_only and not part.outputs:
             names = [layer.name for layer in spec.layers if layer.model]
             raise ConversionError(

@@ -1,8 +1,8 @@
 """A Keras model in one vocabulary, whichever generation wrote it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,14 @@ class Call:
     kwargs: dict[str, Any] = field(default_factory=dict)
 
 
+class Slot(NamedTuple):
+    """The place of one stored array."""
+
+    name: str  # a part before `/` is a sub-layer's group in a `.keras` file
+    trainable: bool = True
+    aliases: tuple[str, ...] = ()  # in a user's class: its given name, and its attributes
+
+
 @dataclass(eq=False)
 class LayerSpec:
     name: str
@@ -45,6 +53,11 @@ class LayerSpec:
     lost: str | None = None  # a setting that the writer did not save, and that nothing has shown
     cudnn: bool = False  # its weights were stored in cuDNN's layout
     departs: bool = False  # from what Keras makes of the same architecture and weights
+    owner: object = None  # the layer of `kerasbridge.keras` that this describes
+    # For a user's class whose code is at hand. Its sub-layers are `inner`, by attribute path.
+    lowering: Callable[[Any], Any] | None = None
+    slots: list[Slot] | None = None
+    attributes: dict[str, Any] = field(default_factory=dict)  # those specs, as the class nests them
 
     def depart(self, note: str) -> None:
         self.departs = True
@@ -75,6 +88,7 @@ class ModelSpec:
     output_keys: list[str] | None = None
     functional: bool = False  # or else a Sequential
     members_only: bool = False  # the models inside a subclassed one, which a cut must choose from
+    subclassed: LayerSpec | None = None  # the one layer of a model that is a user's class
 
     def walk(self) -> Iterator[LayerSpec]:
         for layer in self.layers:
@@ -87,4 +101,5 @@ class ShapeOf(tuple[Any, ...]):
 
 ASSUMES = "assumes"  # starts a note on what the file leaves open
 CUSTOM = "custom"  # the `kind` of a class that is not Keras' own
+CUSTOM_MODEL = "custom model"  # the `kind` of a subclassed model whose code is at hand
 OPERATION = "operation"  # the `kind` of a Keras 3 operation

@@ -115,6 +115,21 @@ class Model(Trainable):
         if self.graph.states:
             self.graph = replace(self.graph, states={})
 
+    @property
+    def states(self) -> dict[str, tuple[Array, ...]]:
+        """By op, what the stateful layers have reached. One that is absent is at zero."""
+        if self._carried is None:
+            return dict(self.graph.states)
+        reached: dict[str, tuple[Array, ...]] = {}
+        for name, (op, _) in self._state.owners.items():
+            if name in self._carried:
+                reached[op] = (*reached.get(op, ()), self._carried[name])
+        return reached
+
+    @states.setter
+    def states(self, states: Mapping[str, Sequence[Array]]) -> None:
+        self._carried = self._state.stored(states)
+
     def initial_state(self, batch_size: int = 1) -> Carried:
         """The state before the first chunk, for `batch_size` parallel streams."""
         return self._stream_plan.initial_state(batch_size, self.graph.states)

@@ -57,12 +57,12 @@ def compiled_tapes(graph: Graph, backend: Backend) -> dict[str, Callable[..., An
     return {name: tapes for name, op in layers.items() if (tapes := tapes_for(op))}
 
 
-def repays_startup(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> bool:
-    """Whether a process that predicts once, on inputs of these shapes, gains by loading Numba."""
+def calls_to_repay_startup(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> float:
+    """After how many calls on inputs of these shapes a process has gained by loading Numba."""
     try:
         types: Any = graph.infer([tuple(shape) for shape in input_shapes])
     except (ShapeError, ValueError):
-        return False  # `predict` will say what is wrong
+        return math.inf  # `predict` will say what is wrong
     saved = 0.0
     for node in graph.nodes:
         if _is_heavy(op := node.op):
@@ -73,7 +73,7 @@ def repays_startup(graph: Graph, input_shapes: Sequence[Sequence[int]]) -> bool:
             else:
                 results = math.prod(types[node.outputs[0]].shape)
             saved += results * (_SAVED_A_RESULT + _SAVED_A_TERM * op.param_count / width)
-    return saved > _STARTUP_SECONDS
+    return _STARTUP_SECONDS / saved if saved else math.inf
 
 
 def _is_heavy(op: Op) -> bool:

@@ -1,6 +1,6 @@
 """Values nested in lists, tuples, dictionaries and slices."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -24,3 +24,10 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, list | tuple):
         return type(value)(map_leaves(function, item) for item in value)
     return function(value)
+
+
+def nested_like(structure: Any, values: Iterable[Any]) -> Any:
+    """The reverse of `leaves`."""
+    marked = map_leaves(lambda _: object(), structure)
+    found = dict(zip(leaves(marked), values, strict=True))
+    return map_leaves(found.__getitem__, marked)

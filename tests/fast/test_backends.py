@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from reference_engine import LSTM, Adam, ConfigError, Dense, MeanSquaredError, Model, Sequential
-from reference_engine.runtime.backends import repays_startup
+from reference_engine.runtime.backends import calls_to_repay_startup
 from tests.fast.layers import is_compiled, randomised
 
 X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(2, 4, 3)
@@ -43,9 +43,9 @@ def test_an_unknown_backend_is_refused():
 
 
 def test_only_long_jobs_repay_loading_numba():
-    assert not repays_startup(network().graph, [(100, 50, 3)])
-    assert repays_startup(network().graph, [(1, 1_000_000, 3)])
-    assert repays_startup(network().graph, [(1_000_000, 50, 3)])
+    assert calls_to_repay_startup(network().graph, [(100, 50, 3)]) > 1
+    assert calls_to_repay_startup(network().graph, [(1, 1_000_000, 3)]) < 1
+    assert calls_to_repay_startup(network().graph, [(1_000_000, 50, 3)]) < 1
 
 
 @pytest.mark.parametrize("change", ["set_weights", "fit"])

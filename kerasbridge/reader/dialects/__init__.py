@@ -1,5 +1,8 @@
 """Gives a container's contents the meaning that they had for the Keras that wrote them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.reader.dialects import backends, keras1, lost_settings
 from kerasbridge.reader.dialects.binding import IsOpaque, bind_states, bind_weights
@@ -13,11 +16,27 @@ from kerasbridge.reader.raw import RawModel
 from kerasbridge.reader.spec import LayerSpec, ModelSpec
 
 
-def interpret(raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy | None) -> ModelSpec:
-    """The model with its weights, if any, in modern names and layouts."""
+@contextmanager
+def _well_formed() -> Iterator[None]:
     try:
-        model = parse_model(decode(raw.config), writers.architecture)
-        lost_settings.mark(model, writers.architecture)
+        yield
+    except MALFORMED as error:
+        raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
+
+
+def architecture_of(raw: RawModel, writer: Writer) -> ModelSpec:
+    """The model in modern names, without its weights."""
+    with _well_formed():
+        model = parse_model(decode(raw.config), writer)
+        lost_settings.mark(model, writer)
+    return model
+
+
+def fill(
+    model: ModelSpec, raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy | None
+) -> None:
+    """Give the model the weights of `raw`, if any, in modern layouts."""
+    with _well_formed():
         if raw.weights is not None:
             if writers.weights.family != writers.architecture.family:
                 keras1.expect_per_gate(model, raw.weights, writers.weights)
@@ -29,8 +48,6 @@ def interpret(raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy |
             bind_states(model, raw.weights)
         lost_settings.recover_output_padding(model)
         lost_settings.note_assumptions(model)
-    except MALFORMED as error:
-        raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
     for layer in model.walk():
         layer.stored_weights = dict(layer.weights)
         if layer.weights and not layer.problem and not opaque(layer):
@@ -40,7 +57,6 @@ def interpret(raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy |
                 layer.problem = "the shapes of its weights do not fit its settings"
     if raw.weights_file:
         restore_defaults(model, raw.weights_file, writers)
-    return model
 
 
 def modernise_weights(layer: LayerSpec, writer: Writer) -> None:

@@ -9,9 +9,8 @@ from collections.abc import Container, Iterable
 from itertools import groupby
 
 from kerasbridge.reader.dialects.pairing import WeightsBy, is_automatic, stem, undecided
-from kerasbridge.reader.dialects.slots import Slot
 from kerasbridge.reader.raw import StoredArray
-from kerasbridge.reader.spec import LayerSpec
+from kerasbridge.reader.spec import LayerSpec, Slot
 
 Place = tuple[LayerSpec, Slot]
 _SEARCHED = 300  # characters at the end of a name

@@ -3,15 +3,16 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.dialects.array_names import Place, claimants, in_named_order
 from kerasbridge.reader.dialects.checkpoints import bind_checkpoint
 from kerasbridge.reader.dialects.pairing import WeightsBy, pair
 from kerasbridge.reader.dialects.releases import Writer
-from kerasbridge.reader.dialects.slots import Slot, slots_of
+from kerasbridge.reader.dialects.slots import slots_of
 from kerasbridge.reader.raw import StoredArray, StoredWeights
-from kerasbridge.reader.spec import OPERATION, LayerSpec, ModelSpec
+from kerasbridge.reader.spec import CUSTOM_MODEL, OPERATION, LayerSpec, ModelSpec, Slot
 
 # Whether a layer's arrays are unknown to us, as those of a custom layer are.
 IsOpaque = Callable[[LayerSpec], bool]
@@ -22,7 +23,11 @@ def bind_weights(
 ) -> None:
     if stored.root:
         return bind_checkpoint(model, stored.root, opaque)
+    root = model.subclassed
     if stored.layout == "listed":
+        if root and root.slots:
+            raise _mismatch("this format does not list the weights that the model holds itself")
+        model = ModelSpec(root.children, [], []) if root else model
         names = {layer.name for layer in model.layers}
         groups = {n: g for n, g in stored.groups.items() if n in names or not model.members_only}
         _bind_listed(model, groups, writer, opaque, by)
@@ -30,7 +35,10 @@ def bind_weights(
     # Nothing marks a layer that two nested models share, except that its arrays are stored once.
     for sharing in (False, True):
         tree = _Tree(stored, writer, opaque, sharing, by)
-        tree.bind_list(model.layers, "layers")
+        if root:
+            tree.bind(root, "")
+        else:
+            tree.bind_list(model.layers, "layers")
         if not tree.groups and not any(layer.problem for layer in model.walk()):
             return
     if not any(layer.problem for layer in model.walk()):
@@ -73,8 +81,10 @@ def _shapes(arrays: list[StoredArray]) -> list[tuple[int, ...]]:
     return [array.value.shape for array in arrays]
 
 
-def _identity(layer: LayerSpec) -> tuple[str, str, str]:
+def _identity(layer: LayerSpec) -> object:
     """What two entries have in common if they describe one shared layer."""
+    if layer.owner is not None and not layer.stored_config:
+        return id(layer.owner)
     return layer.name, layer.source_kind, repr(layer.config)
 
 
@@ -127,13 +137,13 @@ def _ordered(layer: LayerSpec, opaque: IsOpaque) -> tuple[list[Place], list[Plac
     """The trainable places and the others before Keras 3, when a frozen layer froze its parts."""
     if opaque(layer):
         return [], []
-    trainable, frozen = list[Place](), list[Place]()
-    for slot in _own(layer):
-        (trainable if slot.trainable else frozen).append((layer, slot))
-    for child in layer.children:
-        more_trainable, more_frozen = _ordered(child, opaque)
-        trainable += more_trainable
-        frozen += more_frozen
+    own = [(layer, slot) for slot in _own(layer)]
+    parts = [_ordered(child, opaque) for child in layer.children]
+    parts.insert(
+        len(parts) if layer.kind == CUSTOM_MODEL else 0,
+        ([p for p in own if p[1].trainable], [p for p in own if not p[1].trainable]),
+    )
+    trainable, frozen = ([place for part in parts for place in part[n]] for n in (0, 1))
     return (trainable, frozen) if layer.config.get("trainable", True) else ([], trainable + frozen)
 
 
@@ -162,9 +172,9 @@ def _bind_group(
     for custom in customs:
         _fill_unnamed(custom, [array for owner, array in claimed if owner is custom])
     arrays = [array for owner, array in claimed if owner is None]
-    firsts: dict[tuple[str, str, str], LayerSpec] = {}
+    firsts: dict[object, LayerSpec] = {}
     twins = {}
-    if len(places) > len(arrays) and layer.model:
+    if len(places) > len(arrays) and (layer.model or layer.attributes):
         twins = {part: firsts.setdefault(_identity(part), part) for part in layer.walk()}
         places = [place for place in places if twins[place[0]] is place[0]]
     if len(places) != len(arrays):
@@ -214,12 +224,13 @@ class _Tree:
     ):
         self.names, self.by = stored.layer_names, by
         # Sub-layers' groups start with an underscore in some releases only.
-        self.groups = {re.sub("/_+", "/", path): a for path, a in stored.groups.items() if a}
+        self.groups = {re.sub("(^|/)_+", r"\1", path): a for path, a in stored.groups.items() if a}
         # tf.keras 2.12 and 2.13 list a layer with weights twice, and count both entries.
         self.twice = writer.releases[-1].before("tfkeras", 2, 14)
-        self.repeats_count = writer.family == "keras3" or self.twice
+        self.keras3 = writer.family == "keras3"
+        self.repeats_count = self.keras3 or self.twice
         self.opaque, self.sharing = opaque, sharing
-        self.seen: dict[tuple[str, str, str], LayerSpec] = {}
+        self.seen: dict[object, LayerSpec] = {}
 
     def bind_list(self, layers: list[LayerSpec], path: str) -> None:
         doubled = self.twice and path.endswith("layers")
@@ -272,6 +283,8 @@ class _Tree:
                 )
         elif layer.model:
             self.bind_list(layer.model.layers, f"{path}/layers")
+        elif layer.slots is not None:
+            self._bind_attributes(layer, path)
         elif layer.kind == "StackedRNNCells":
             self.bind_list(layer.children, f"{path}/cells")
         else:
@@ -279,6 +292,33 @@ class _Tree:
             for place, inner in layer.inner.items():
                 # Cells and directions bear equal names without being shared.
                 (self._bind_once if place == "layer" else self.bind)(inner, f"{path}/{place}")
+
+    def _bind_attributes(self, layer: LayerSpec, path: str) -> None:
+        """A user's class. Keras stores a sub-layer under the first attribute that leads to it."""
+        _fill(layer, _own(layer), self.groups.pop(path, []))
+        attributes, bound = dict(layer.attributes), set[LayerSpec]()
+        if layer.kind == CUSTOM_MODEL:
+            attributes["layers"] = layer.children
+
+        def visit(value: Any, own: str) -> None:
+            if isinstance(value, LayerSpec):
+                if value not in bound and self._under(own):
+                    self.bind(value, own)
+                    bound.add(value)
+                return
+            counts: Counter[str] = Counter()
+            for item in value.values() if isinstance(value, dict) else value:
+                is_layer = isinstance(item, LayerSpec)
+                name = _class_name(item) if is_layer else "container"
+                if self.repeats_count or not (is_layer and item in bound):
+                    visit(item, _numbered(f"{own}/{name}", counts[name]))
+                    counts[name] += 1
+
+        for name in sorted(attributes, key=lambda n: (n[0] == "_", n), reverse=not self.keras3):
+            visit(attributes[name], f"{path}/{name.lstrip('_')}".lstrip("/"))
+        for place, part in layer.inner.items():
+            if part not in bound:
+                self._bind_once(part, f"{path}/{place}")
 
     def _bind_slots(self, layer: LayerSpec, path: str) -> None:
         in_cell = re.fullmatch("SimpleRNN|GRU|LSTM|ConvLSTM[123]D", layer.kind)

@@ -12,9 +12,9 @@ from kerasbridge import limits
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.dialects.first_releases import Version
 from kerasbridge.reader.dialects.releases import TENSORFLOW_1_15, TENSORFLOW_2_0
-from kerasbridge.reader.dialects.slots import Slot, slots_of
+from kerasbridge.reader.dialects.slots import slots_of
 from kerasbridge.reader.raw import StoredArray, Tracked
-from kerasbridge.reader.spec import LayerSpec, ModelSpec
+from kerasbridge.reader.spec import LayerSpec, ModelSpec, Slot
 
 # Where the attribute of a layer of Keras' is not, or not in every release, the slot's name.
 _ATTRIBUTES = {
@@ -31,7 +31,7 @@ _ATTRIBUTES = {
 
 def bind_checkpoint(model: ModelSpec, root: Tracked, opaque: Callable[[LayerSpec], bool]) -> None:
     binder = _Binder(opaque)
-    if subclassed := getattr(model, "subclassed", None):
+    if subclassed := model.subclassed:
         return binder.bind(subclassed, root)
     # `tf.train.Checkpoint(model=model)` holds the model under a name of the user's choice.
     models = [root] if _layers(root) else list(filter(_layers, root.children.values()))
@@ -127,7 +127,7 @@ class _Binder:
 
 def _paths(layer: LayerSpec, slot: Slot) -> list[str]:
     """Attributes go first: several of a user's variables may have been given one name."""
-    if aliases := getattr(slot, "aliases", ()):
+    if aliases := slot.aliases:
         return list(reversed(aliases))
     if "/" in slot.name:
         return [f"_{slot.name}"]

@@ -4,14 +4,8 @@ Files identify arrays by position alone, so this table is what gives them their 
 """
 
 import re
-from typing import NamedTuple
 
-from kerasbridge.reader.spec import LayerSpec
-
-
-class Slot(NamedTuple):
-    name: str  # a part before `/` is a sub-layer's group in a `.keras` file
-    trainable: bool = True
+from kerasbridge.reader.spec import LayerSpec, Slot
 
 
 def _slots(names: str, trainable: bool = True) -> list[Slot]:
@@ -20,6 +14,8 @@ def _slots(names: str, trainable: bool = True) -> list[Slot]:
 
 def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
     """A `.keras` file holds LoRA already merged into the kernel; other containers do not."""
+    if layer.slots is not None:
+        return layer.slots
     has = layer.config.get
 
     def option(names: str, key: str, default: bool = True) -> list[Slot]:
@@ -88,6 +84,6 @@ def slots_of(layer: LayerSpec, merged_lora: bool) -> list[Slot]:
                 concat if layer.kind == "Attention" else []
             )
         case "MultiHeadAttention" | "GroupedQueryAttention":
-            parts = ["query", "key", *["gate"] * bool(has("use_gate")), "value", "output"]
+            parts = ["query", "key", *(["gate"] if has("use_gate") else []), "value", "output"]
             return [Slot(f"{p}_dense/{s.name}") for p in parts for s in [Slot("kernel"), *bias]]
     return []

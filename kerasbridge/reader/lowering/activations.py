@@ -57,6 +57,8 @@ def named(layer: Layer, name: str) -> Activation | None:
 def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
     """The activation in a setting: one of the engine's, or else a function that traces it."""
     given = layer.get(key, "linear")
+    if callable(given):  # a function of the user's Keras code
+        return partial(given, layer)
     name = first_releases.function_name(given)
     if name is None:
         return _from_layer(layer, layer.spec.inner.get(key) or layer.context.parse(given))

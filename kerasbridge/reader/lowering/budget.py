@@ -1,6 +1,6 @@
 """Bounds on the work that a few lines of config can ask of the lowering."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from kerasbridge import limits
@@ -11,6 +11,7 @@ from reference_engine.ir.graph import upstream
 from reference_engine.ops import Op
 from reference_engine.tracing import Builder, Tensor, lift
 from reference_engine.tracing.tables import require_table
+from reference_engine.utils.arrays import Array
 from reference_engine.utils.trees import leaves
 
 
@@ -21,9 +22,11 @@ class BoundedBuilder(Builder):
         super().__init__()
         if _calls(model.layers, 0) > limits.MAX_CALLS:
             raise _past_a_limit(f"it calls layers more than {limits.MAX_CALLS:,} times")
-        stored = sum(array.nbytes for layer in model.walk() for array in layer.weights.values())
-        self._bytes_left = limits.FREE_TABLE_BYTES + limits.MAX_WEIGHT_GROWTH * stored
-        self._work_left = limits.MAX_LOWERING_WORK
+        self._bytes_left, self._work_left = limits.FREE_TABLE_BYTES, limits.MAX_LOWERING_WORK
+        self.allow_for(array for layer in model.walk() for array in layer.weights.values())
+
+    def allow_for(self, weights: Iterable[Array]) -> None:
+        self._bytes_left += limits.MAX_WEIGHT_GROWTH * sum(array.nbytes for array in weights)
 
     def spend(self, size: int = 0, work: int = 1) -> None:
         """Count bytes of arrays, and work in units of about one node."""

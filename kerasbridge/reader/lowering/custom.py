@@ -181,10 +181,14 @@ def template(needs: Mapping[str, Layer]) -> str:
         own = key in (layer.spec.name, layer.spec.source_kind)
         inputs = [x for x in leaves(layer.args) if isinstance(x, Tensor)] if own else []
         inputs += _keyword_inputs(layer.kwargs).values() if own else ()
-        names = [f"x{n}" for n in range(len(inputs))] if inputs[1:] else ["x"]
+        names = [f"x{n}" for n in range(len(inputs))] if len(inputs) > 1 else ["x"]
         weights = layer.spec.weights if own else {}
-        extras = ["weights"] * bool(weights) + ["config"] * (own and layer.kind != "Lambda")
-        extras += ["mask"] * any(x.mask is not None for x in inputs)
+        wanted = {
+            "weights": weights,
+            "config": own and layer.kind != "Lambda",
+            "mask": any(x.mask is not None for x in inputs),
+        }
+        extras = [name for name, is_wanted in wanted.items() if is_wanted]
         lines += ["", "", f"def {name}({', '.join(names + extras)}):"]
         lines += [
             f"    # {n}: {x.dims}"

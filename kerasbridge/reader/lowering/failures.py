@@ -53,6 +53,7 @@ def explain(
         lines.append(f"  and {len(failures) - _LISTED} more")
     if needs := {f.custom_name: f.layer for f in reversed(failures) if f.custom_name}:
         lines.append("If you need only a part of the model, choose it with --outputs or --inputs.")
+        lines.append("If you have its Keras source, pass that as --custom, or in custom_objects.")
         lines.append("Or write that code in NumPy, in a file like this, and pass it as --custom:")
         lines += ["", custom.template(dict(reversed(needs.items())))]
     elif any(failure.about_weights for failure in failures):

@@ -6,13 +6,14 @@ result, so it is an error.
 
 import re
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kerasbridge.reader.dialects.releases import Writer
+from kerasbridge.reader.dialects.releases import Release, Writer
 from kerasbridge.reader.dialects.rules import Rules
 from kerasbridge.reader.lowering.budget import BoundedBuilder
 from kerasbridge.reader.spec import LayerSpec, ModelSpec
@@ -22,6 +23,7 @@ from reference_engine.tracing.arithmetic import constant
 from reference_engine.tracing.tables import require_table
 from reference_engine.utils.trees import leaves
 
+T = TypeVar("T")
 _REQUIRED: Any = object()
 # Settings that only shape training, or that repeat what the graph already says.
 _INERT = re.compile(
@@ -57,7 +59,12 @@ class Context(Protocol):
     rules: Any
     dtype: Precision
     states: dict[str, tuple[np.ndarray, ...]]
+    state_owners: dict[str, tuple[LayerSpec, int]]
+    release: Release
 
+    def ask(self, question: Callable[[Release], T]) -> T: ...
+    def label(self, thing: object, name: str) -> str: ...
+    def inner_graph(self) -> AbstractContextManager[BoundedBuilder]: ...
     def lower(self, layer: "Layer") -> Any: ...
     def parse(self, entry: dict[str, Any]) -> LayerSpec: ...
     def supplied(self, name: str) -> Callable[[Tensor], Tensor] | None: ...

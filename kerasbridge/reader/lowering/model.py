@@ -11,7 +11,6 @@ from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.reader.dialects.first_releases import narrowed
 from kerasbridge.reader.dialects.lost_settings import having_lost
 from kerasbridge.reader.dialects.releases import Release, Writer
-from kerasbridge.reader.dialects.rules import Watched, rules_of
 from kerasbridge.reader.lowering import custom
 from kerasbridge.reader.lowering.failures import Failure, explain
 from kerasbridge.reader.lowering.inputs import (
@@ -51,20 +50,21 @@ def lower(
     custom_layers: custom.CustomLayers,
     dtype: Precision | None,
     part: Part = WHOLE,
+    inputs: tuple[Input, ...] = (),
 ) -> Lowered:
     """Lower the model as its writer meant it. If the file does not tell which release that was,
-    every possible one has to give the same graph."""
+    every possible one has to give the same graph. `inputs` take the place of the declared ones."""
     stored = {array.dtype for layer in model.walk() for array in layer.weights.values()}
     dtype = dtype or ("float64" if np.dtype("float64") in stored else "float32")
     try:
         custom.require_matches(model, custom_layers)
         writer = narrowed(writer, _keras_names(model).difference(custom_layers))
         with np.errstate(all="ignore"):
-            lower_as = partial(_lower_as, model, writer, custom_layers, dtype, part)
+            lower_as = partial(_lower_as, model, writer, custom_layers, dtype, part, inputs)
             _declare_shapes(model, part, lambda: lower_as(writer.releases[-1]).inputs)
             newest = lower_as(writer.releases[-1])
             for release in newest.walk.other_readings() if newest.graph else ():
-                _require_same(newest, lower_as(release), release)
+                require_same(newest, lower_as(release), release)
     except (TraceError, *MALFORMED) as error:
         cause = error if isinstance(error, EngineError) else repr(error)
         raise ConversionError(f"its architecture is malformed: {cause!s:.300}") from error
@@ -100,11 +100,11 @@ def _lower_as(
     custom_layers: custom.CustomLayers,
     dtype: Precision,
     part: Part,
+    given: tuple[Input, ...],
     release: Release,
 ) -> Lowered:
     def attempt(inputs: tuple[Input, ...]) -> Lowered:
-        rules = Watched(rules_of(release, writer.backend))
-        walk = Walk(model, writer, rules, dtype, custom_layers, part)
+        walk = Walk(model, writer, release, dtype, custom_layers, part)
         outputs = walk.run(inputs)
         if walk.failures and not part.is_cut:
             return Lowered(walk, inputs, None, list(walk.failures.values()))
@@ -112,7 +112,7 @@ def _lower_as(
         failures = walk.failures_of(graph.nodes, graph.outputs)
         return Lowered(walk, graph.inputs, None if failures else graph, failures)
 
-    candidates, attempts = list(dict.fromkeys(candidate_inputs(model))), []
+    candidates, attempts = [given] if given else list(dict.fromkeys(candidate_inputs(model))), []
     if having_lost("output_padding", model):
         attempt(candidates[-1])  # only in the declared sizes can recorded lengths be checked
     for lowered in map(attempt, candidates):
@@ -154,7 +154,7 @@ def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> G
     return Graph(inputs, nodes, names, surviving_calls(calls, values), metadata, walk.dtype, states)
 
 
-def _require_same(ours: Lowered, theirs: Lowered, release: Release) -> None:
+def require_same(ours: Lowered, theirs: Lowered, release: Release) -> None:
     mine, other = computation(ours.graph), computation(theirs.graph)
     if mine != other:
         differing = (a for a, b in zip(mine, other, strict=False) if a != b)

@@ -89,7 +89,7 @@ def integer_lookup(layer: Layer) -> Any:
         raise Blocker("unknown ids are an error or are hashed, which the engine cannot do")
     require_table(spares)
     given = list(layer.get("vocabulary"))
-    specials = [mask] * (mask is not None and mode == "int") + [unknown] * spares
+    specials = ([mask] if mask is not None and mode == "int" else []) + [unknown] * spares
     skipped = len(specials) if given[: len(specials)] == specials else 0
     table, ids = np.array(specials + given[skipped:]), layer.input.astype(int)
     if layer.get("invert", False):

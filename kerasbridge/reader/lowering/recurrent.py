@@ -1,6 +1,5 @@
 """Recurrent layers, cells and Bidirectional."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +12,15 @@ from kerasbridge.reader.lowering.activations import for_cell
 from kerasbridge.reader.lowering.core import bias_of
 from kerasbridge.reader.lowering.layer import Blocker, Layer, WeightsBlocker
 from kerasbridge.reader.lowering.registry import CELLS, lowers
+from kerasbridge.reader.lowering.users_cells import (
+    engine_states,
+    has_own_output,
+    keras_states,
+    users_cell,
+)
 from kerasbridge.reader.spec import LayerSpec
+from reference_engine.ir.shapes import BATCH, STEPS, Shape
+from reference_engine.ops import Recurrence, Scan
 from reference_engine.ops.recurrent import GRU, LSTM, ConvLSTM, Recurrent, SimpleRNN
 from reference_engine.tracing import Tensor, apply_all
 from reference_engine.tracing.sequences import MERGES
@@ -74,22 +81,45 @@ def _centre_even_kernels(options: dict[str, Any], weights: dict[str, np.ndarray]
     options["size"] = weights["kernel"].shape[:-2]
 
 
-def _cells(layer: Layer) -> Iterator[Recurrent]:
+def _cells(layer: Layer, step: Shape) -> list[Recurrence]:
+    """The ops of a layer's cells, the first of which takes steps of this shape."""
+    if layer.spec.lowering:
+        return [users_cell(layer, step)]
     if layer.kind not in ("RNN", "StackedRNNCells"):
-        yield _cell(layer)
-        return
+        return [_cell(layer)]
+    cells: list[Recurrence] = []
     for spec in layer.spec.children:
         inner = layer.inner(spec)
-        yield from _cells(inner)
-        inner.finish()
+        if cells:
+            step = cells[-1].state_shapes((BATCH, STEPS, *step))[0][1:]
+        cells += _cells(inner, step)
+        if not spec.lowering:
+            inner.finish()
+    return cells
+
+
+def one_step(layer: Layer) -> list[Any]:
+    """A cell that is called by itself gives its output and a list of its states."""
+    x, *states = (
+        layer.tensor(x).astype(float)
+        for x in leaves([layer.args, layer.argument("states")])
+        if x is not None
+    )
+    if layer.kind == "StackedRNNCells" or not states:
+        raise Blocker("it converts only inside a recurrent layer", layer.spec.name, layer)
+    y, *states = apply_all(_cell(layer), x[:, None], None, *states, role="")
+    layer.finish()
+    return [y, states]
 
 
 def _require_own_cells(layer: Layer, spec: LayerSpec) -> None:
     """A cell cannot be supplied by itself, so the refusal asks for the whole layer."""
     if spec.kind in ("Bidirectional", "RNN", "StackedRNNCells"):
         for child in spec.children:
+            if spec.kind == "Bidirectional" and child.lowering:
+                raise Blocker(f"it wraps {child.source_kind!r}, a user's layer and not a cell")
             _require_own_cells(layer, child)
-    elif spec.kind not in (*names_of(_RECURRENT), *CELLS):
+    elif spec.kind not in (*names_of(_RECURRENT), *CELLS) and not spec.lowering:
         reason = f"{spec.source_kind!r} is not a recurrent cell of {layer.context.writer}"
         raise Blocker(reason, layer.spec.name, layer)
 
@@ -118,11 +148,14 @@ def _can_zero_masked(layer: Layer) -> bool:
     return not suits_cudnn or layer.rules.default_cells_zero_masked
 
 
-def _by_cell(states: list[Any], cells: list[Recurrent], order: slice) -> list[list[Any]]:
-    if states and len(states) != sum(len(cell.state_names) for cell in cells):
+def _by_cell(states: list[Any], cells: list[Recurrence], order: slice) -> list[list[Any]]:
+    if states and len(states) != sum(len(keras_states(cell, cell.state_names)) for cell in cells):
         raise Blocker(f"it is given {len(states)} initial states or constants, which do not fit")
     pending = iter(states)
-    return [[next(pending) for _ in cell.state_names if states] for cell in cells[order]][order]
+    return [
+        [next(pending) for _ in keras_states(cell, cell.state_names) if states]
+        for cell in cells[order]
+    ][order]
 
 
 def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[Any, list[Tensor]]:
@@ -150,8 +183,8 @@ def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[
         masked_output = "zero"
     elif mask is not None and (initial or stateful) and layer.rules.masked_step_shows_state:
         masked_output = "previous" if unroll else "state"
-    cells = list(_cells(layer))
-    order = slice(None, None, -1 if layer.rules.stacked_states_reversed and cells[1:] else 1)
+    cells = _cells(layer, x.dims[2:])
+    order = slice(None, None, -1 if layer.rules.stacked_states_reversed and len(cells) > 1 else 1)
     starts = _by_cell(initial, cells, order)
     reached = layer.spec.states if stateful and not initial else []
     stored = _by_cell([np.moveaxis(s, 1, -1) if first else s for s in reached], cells, order)
@@ -164,13 +197,20 @@ def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[
             masked_output=masked_output,
             stateful=stateful,
         )
-        name = f"{role}/cell_{index}".lstrip("/") if cells[1:] else role
+        name = f"{role}/cell_{index}".lstrip("/") if len(cells) > 1 else role
+        if isinstance(op, Scan) and has_own_output(op):
+            if mask is not None and layer.rules.masked_step_shows_state:
+                raise Blocker("at a masked step, this Keras gives its first state as its output")
+            start = start and [op.zeros(x)[0], *start]
         results: list[Any] = apply_all(op, x, mask, *start, role=name)
+        node = layer.context.builder.nodes[-1].name
+        if stateful:
+            layer.context.state_owners[node] = layer.spec, index
         if stored[index]:
-            state = tuple(array.astype(layer.context.dtype) for array in stored[index])
-            layer.context.states[layer.context.builder.nodes[-1].name] = state
+            state = [array.astype(layer.context.dtype) for array in stored[index]]
+            layer.context.states[node] = engine_states(op, state)
         x, *final = results
-        states.append([np.moveaxis(s, -1, 1) if first else s for s in final])
+        states.append([np.moveaxis(s, -1, 1) if first else s for s in keras_states(op, final)])
     y: Any = np.where(np.flip(mask, 1)[..., None], x, 0) if misplaced else x
     y = np.moveaxis(y, -1, 1 + sequences) if first else y
     return y.swapaxes(0, 1) if time_major and sequences else y, leaves(states[order])

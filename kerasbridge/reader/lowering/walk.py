@@ -1,10 +1,11 @@
 """Lowering a model once: each call of each layer, in an order that has its inputs ready."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.reader.dialects.first_releases import CLASSES, releases_with
@@ -17,6 +18,7 @@ from kerasbridge.reader.lowering.budget import BoundedBuilder
 from kerasbridge.reader.lowering.failures import Failure, Unknown
 from kerasbridge.reader.lowering.inputs import input_layers, unsupported_input
 from kerasbridge.reader.lowering.layer import Blocker, Layer, WeightsBlocker, unmasked
+from kerasbridge.reader.lowering.recurrent import one_step
 from kerasbridge.reader.lowering.registry import LOWERINGS, PARTS, REFUSED
 from kerasbridge.reader.lowering.schedule import schedule
 from kerasbridge.reader.part import Part
@@ -32,31 +34,37 @@ from reference_engine.tracing import Tensor, TraceError, apply, lift
 from reference_engine.utils.arrays import Array
 from reference_engine.utils.trees import leaves, map_leaves
 
+T = TypeVar("T")
+
 
 def needs_code(spec: LayerSpec) -> bool:
     """Whether the layer is defined by Python code that the file holds or refers to."""
-    return spec.model is None and not any(
-        spec.kind in known for known in (LOWERINGS, PARTS, REFUSED)
-    )
+    known = any(spec.kind in kinds for kinds in (LOWERINGS, PARTS, REFUSED))
+    return not (known or spec.model or spec.lowering)
 
 
 @dataclass
 class Walk:
     model: ModelSpec
     writer: Writer
-    rules: Watched
+    release: Release  # of the writer's possible ones
     dtype: Precision
     custom_layers: custom.CustomLayers
     part: Part
     calls: list[LayerCall] = field(default_factory=list)
     frozen: set[str] = field(default_factory=set)
     states: dict[str, tuple[Array, ...]] = field(default_factory=dict)  # see `Graph.states`
+    # By stateful op: its layer, and which of that layer's cells it is.
+    state_owners: dict[str, tuple[LayerSpec, int]] = field(default_factory=dict)
     supplied_layers: set[str] = field(default_factory=set)
     # By value: why it is not known. That matters only if an output depends on the value.
     failures: dict[str, Failure] = field(default_factory=dict)
     unknown_masks: dict[str, Failure] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.rules = Watched(rules_of(self.release, self.writer.backend))
+        self._questions: set[Callable[[Release], object]] = set()
+        self._labels: dict[str, dict[object, str]] = defaultdict(dict)
         self._unknown: set[str] = set()  # the outputs of failed layers, and of those after them
         self._unshaped: list[Failure] = []  # the part's inputs whose shapes nothing tells
         self._names = Counter(layer.name for layer in self.model.walk())
@@ -134,7 +142,8 @@ class Walk:
         # Inside a wrapper, values have another shape than Keras shows, so only it is recorded.
         hidden = any(wrapper.spec.model is None for wrapper in self._stack)
         path = f"{builder.layer}/{spec.name}" if outer else spec.name
-        ambiguous = outer and self._names[spec.name] > 1
+        in_code = any(wrapper.spec.lowering for wrapper in self._stack)
+        ambiguous = outer and (in_code or self._names[spec.name] > 1)
         builder.prefix = f"{builder.prefix}/{spec.name}" if ambiguous else spec.name
         builder.layer = builder.layer if hidden else path
         result = self._attempt(layer, path)
@@ -265,6 +274,8 @@ class Walk:
         spec = layer.spec
         if function := custom.supplied_for(spec, self.custom_layers):
             return custom.lower_supplied(layer, function)
+        if spec.lowering:
+            return spec.lowering(layer)
         if spec.kind in REFUSED:
             raise Blocker(f"{spec.source_kind} is not supported: {REFUSED[spec.kind]}")
         if needs_code(spec):
@@ -284,8 +295,8 @@ class Walk:
             for index, (x, mask) in enumerate(masks):
                 inputs[index] = x if mask is None else x.with_mask(mask)
             return self.run_model(spec.model, inputs, layer)
-        if spec.kind.endswith("Cell"):
-            raise Blocker("a cell converts only inside a recurrent layer", spec.name, layer)
+        if spec.kind.endswith(("Cell", "Cells")):
+            return one_step(layer)
         entry = LOWERINGS[spec.kind]
         y = entry.lower(layer)
         if entry.keeps_mask:
@@ -302,7 +313,33 @@ class Walk:
     def other_readings(self) -> list[Release]:
         """The other possible writers that differ in a rule which was read, newest first."""
         earlier, backend = reversed(self.writer.releases[:-1]), self.writer.backend
-        return [other for other in earlier if self.rules.differs(rules_of(other, backend))]
+        return [
+            other
+            for other in earlier
+            if self.rules.differs(rules_of(other, backend))
+            or any(question(other) != question(self.release) for question in self._questions)
+        ]
+
+    def ask(self, question: Callable[[Release], T]) -> T:
+        """A fact about the release that is no rule. Like a rule, it is recorded as read."""
+        self._questions.add(question)
+        return question(self.release)
+
+    def label(self, thing: object, name: str) -> str:
+        """A distinct name for a user's variable or sub-layer, since ops are shared by name."""
+        labels = self._labels[self.builder.prefix]
+        if thing not in labels:
+            labels[thing] = f"{name}#{len(labels)}" if name in labels.values() else name
+        return labels[thing]
+
+    @contextmanager
+    def inner_graph(self) -> Iterator[BoundedBuilder]:
+        """Meanwhile, layers are lowered into a graph of their own."""
+        outer, self.builder = self.builder, BoundedBuilder(self.model)
+        try:
+            yield self.builder
+        finally:
+            self.builder = outer
 
     def supplied(self, name: str) -> Callable[[Tensor], Tensor] | None:
         function = custom.first_of(custom.spellings(name), self.custom_layers)
@@ -349,7 +386,7 @@ def _tensors(values: object) -> list[Tensor]:
 def _plain_settings(spec: LayerSpec) -> dict[str, bool | int | float | str]:
     """For `LayerCall.config`. Of a Lambda or a user's class it keeps no text, which may be code."""
     settings: dict[str, bool | int | float | str] = {}
-    for part in [] if spec.model else reversed(spec.inner.values()):
+    for part in [] if spec.model or spec.lowering else reversed(spec.inner.values()):
         settings |= _plain_settings(part)
     for key, value in spec.config.items():
         word = isinstance(value, str) and value.isidentifier() and not needs_code(spec)

@@ -24,6 +24,7 @@ def _is_stepwise(inner: Layer, x: Tensor) -> bool:
     names = [spec.name, spec.source_kind, *activation_names(spec.config)]
     return (
         spec.kind in _STEPWISE
+        and not (spec.lowering or callable(spec.config.get("activation")))
         and not any(map(inner.context.supplied, names))
         and not may_be_users_softmax(inner, spec.config.get("units", x.dims[-1]))
     )

@@ -1,0 +1,62 @@
+"""The user's Keras code as the commands take it: beside a file, or as the model itself."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kerasbridge.errors import ConversionError
+from kerasbridge.keras import release
+from kerasbridge.keras.modelling import filling, names, running, symbols
+from kerasbridge.keras.modelling.loading import model_of
+from kerasbridge.keras.modelling.model import Model
+from kerasbridge.reader.dialects.binding import IsOpaque
+from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.dialects.writers import Writers
+from kerasbridge.reader.lowering.custom import CustomLayers
+from kerasbridge.reader.part import Part
+from kerasbridge.reader.raw import RawModel
+from kerasbridge.reader.reading import Describe
+from kerasbridge.reader.spec import ModelSpec
+from reference_engine.ir.graph import Graph
+from reference_engine.ir.op import Precision
+
+
+def with_objects(objects: Mapping[str, Any], functions: CustomLayers) -> Describe:
+    """The reader's first step, with these classes and functions in place of their names."""
+
+    def describe(
+        raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy | None
+    ) -> ModelSpec:
+        unshadowed = {name: thing for name, thing in objects.items() if name not in functions}
+        with names.CustomObjectScope(unshadowed), release.setting(symbols.supplied, functions):
+            model = model_of(raw, writers, by, opaque)
+        if model._bridge.pending:
+            raise ConversionError("it records no input shape, which its custom layers need.")
+        return model._model_spec(writers.meaning.releases[-1])
+
+    return describe
+
+
+def built_graph(
+    model: object,
+    weights: Path | None,
+    keras_version: str | None,
+    by: WeightsBy | None,
+    dtype: Precision | None,
+    part: Part,
+) -> Graph:
+    if not isinstance(model, Model):
+        raise ConversionError(
+            f"`model` must be a model of kerasbridge.keras or a reference_engine.Sequential, and "
+            f"not a {type(model).__module__}.{type(model).__name__}."
+        )
+    if model._bridge.ends is None and part.own_input_shapes:
+        shapes = [(None, *shape) for shape in part.own_input_shapes]
+        model._start_like(model._stand_ins(shapes if len(shapes) > 1 else shapes[0]))
+    if weights:
+        filling.load_weights(model, weights, by=by, keras_version=keras_version)
+    if model._bridge.ends is None and model._has_code():
+        raise ConversionError("it is not built yet. Call it once, or pass --input-shape.")
+    return running.graph_of(
+        running.lower_layers(model, model._model_spec, None, dtype, part=part), model
+    )

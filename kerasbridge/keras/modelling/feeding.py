@@ -1,0 +1,68 @@
+"""What programs pass to `predict`, as one array for each of a model's inputs."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from kerasbridge.keras.tensors import Tensor
+from reference_engine.utils.arrays import Array
+from reference_engine.utils.trees import leaves, nested_like
+
+
+def as_arrays(x: Any) -> Any:
+    """Arrays in place of tensors, DataFrames and lists of numbers, nested as they were."""
+    if isinstance(x, Mapping):
+        return {key: as_arrays(value) for key, value in x.items()}
+    if isinstance(x, list | tuple) and any(map(_is_array, leaves(x))):
+        return [as_arrays(item) for item in x]
+    array = np.asarray(x.value if isinstance(x, Tensor) else x)
+    is_table = array.dtype == object and not any(isinstance(v, str | bytes) for v in array.flat[:1])
+    return array.astype(np.float32) if is_table else array
+
+
+def _is_array(x: Any) -> bool:
+    return hasattr(x, "__array__") and not isinstance(x, np.generic)
+
+
+def arrays_for(x: Any, names: Sequence[str], ranks: Sequence[int | None]) -> list[Array]:
+    """Keras adds or drops a last axis of size 1 to reach an input's rank."""
+    if isinstance(x, Mapping):
+        if missing := [name for name in names if name not in x]:
+            raise ValueError(f"The model's inputs are {list(names)}, but {missing} is missing.")
+        given = [x[name] for name in names]
+    elif len(names) > 1:
+        given = leaves(x) if any(map(_is_array, leaves(x))) else list(x)
+        if _is_array(x) or len(given) != len(names):
+            raise ValueError(f"The model takes a list of {len(names)} inputs: {list(names)}.")
+    else:
+        is_wrapped = isinstance(x, list | tuple) and len(x) == 1 and _is_array(x[0])
+        given = [x[0] if is_wrapped else x]
+    arrays = [np.asarray(as_arrays(item)) for item in given]
+    for place, (array, rank) in enumerate(zip(arrays, ranks, strict=True)):
+        if array.ndim + 1 == rank:
+            arrays[place] = array[..., None]
+        elif array.ndim - 1 == rank and array.shape[-1] == 1:
+            arrays[place] = array[..., 0]
+    return arrays
+
+
+def yields_batches(x: Any) -> bool:
+    """Whether it is a generator or a `keras.utils.Sequence`, and not data."""
+    return isinstance(x, Iterator) or hasattr(x, "on_epoch_end")
+
+
+def batches_of(source: Any, steps: int | None) -> Iterator[Any]:
+    """The inputs of each batch, without their targets."""
+    indexed = hasattr(source, "__getitem__") and hasattr(source, "__len__")
+    batches = (source[index] for index in range(len(source))) if indexed else source
+    return (batch[0] if isinstance(batch, tuple) else batch for batch in islice(batches, steps))
+
+
+def joined(batches: Sequence[Any]) -> Any:
+    """The outputs of several batches as those of one."""
+    if not batches:
+        raise ValueError("There are no batches to predict on.")
+    columns = zip(*map(leaves, batches), strict=True)
+    return nested_like(batches[0], map(np.concatenate, columns))

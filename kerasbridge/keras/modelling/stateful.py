@@ -1,0 +1,64 @@
+"""The states of a stateful layer, as programs read, set and reset them."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from kerasbridge.errors import NotSupportedError
+from kerasbridge.keras.tensors import Variable
+
+if TYPE_CHECKING:
+    from kerasbridge.keras.modelling.builtin import Builtin
+
+PLAIN_CELLS = {"LSTM": 2, "GRU": 1, "SimpleRNN": 1}  # and how many states each has
+
+
+class StateVariable(Variable):
+    def __init__(self, layer: "Builtin", place: int, array: np.ndarray) -> None:
+        super().__init__(array, f"{layer.name}/state_{place}", trainable=False)
+        self._layer, self._place = layer, place
+
+    @property
+    def value(self) -> Any:  # type: ignore[override]
+        """It follows the layer, as programs keep it across calls."""
+        return _arrays(self._layer)[self._place]
+
+    @value.setter
+    def value(self, array: np.ndarray) -> None:
+        if hasattr(self, "_layer"):
+            arrays = _arrays(self._layer)
+            arrays[self._place] = array
+            self._layer._bridge.carried = {0: tuple(arrays)}
+
+
+def _arrays(layer: "Builtin") -> list[np.ndarray]:
+    own, count = layer._bridge, PLAIN_CELLS.get(layer._kind.removeprefix("CuDNN"))
+    if not count:
+        raise NotSupportedError(f"Reading or setting the states of {layer._kind} is not supported.")
+    if held := own.carried.get(0) or (own.template and own.template.states):
+        return list(held)
+    return [np.zeros((layer._input_shapes()[0][0] or 1, layer.units), "float32")] * count
+
+
+def states_of(layer: "Builtin") -> list[Any]:
+    if not layer._config.get("stateful"):
+        return [None] * PLAIN_CELLS.get(layer._kind, 1)
+    return [StateVariable(layer, place, array) for place, array in enumerate(_arrays(layer))]
+
+
+def reset_states(layer: "Builtin", states: Any = None) -> None:
+    """To zeros, or to the given arrays."""
+    own = layer._bridge
+    if states is not None:
+        given = states if isinstance(states, list | tuple) else [states]
+        for variable, array in zip(states_of(layer), [np.array(x) for x in given], strict=True):
+            variable.assign(array)
+        return
+    own.carried = {}
+    if own.template and own.template.states:
+        own.template = replace(own.template, states=[])
+        own.touch()
+    for part in layer.sublayers:
+        if reset := getattr(part, "reset_states", None):
+            reset()
