@@ -120,17 +120,17 @@ def convert(
         if not isinstance(source, str | os.PathLike):
             raise ConversionError("A model in memory needs a destination.")
         path = beside(split_function(Path(source))[0], FORMATS[to].ending)
-    source = getattr(source, "engine", source)  # of a model of the Keras API
-    if isinstance(source, Model):
+    given: Any = getattr(source, "engine", source)  # a model of the Keras API has one
+    if isinstance(given, Model):
         if weights is not None or custom_layers or custom_objects or keras_version or weights_by:
             raise ConversionError(
                 "A model in memory is already read.\n"
                 "Pass weights, weights_by, custom_layers and keras_version to kerasbridge.load."
             )
-        graph, spared = adapted(source.graph, part, reset_states), list(source.origins)
+        graph, spared = adapted(given.graph, part, reset_states), list(given.origins)
     else:
         with _opened(
-            source,
+            given,
             weights,
             custom=custom_layers,
             custom_objects=custom_objects,

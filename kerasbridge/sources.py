@@ -12,7 +12,7 @@ from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.lowering.custom import CustomLayers
 from kerasbridge.reader.part import WHOLE, Part
 from kerasbridge.reader.raw import RawModel
-from kerasbridge.reader.reading import Reading, filled_architecture, read_keras
+from kerasbridge.reader.reading import Describe, Reading, filled_architecture, read_keras
 from kerasbridge.user_code import UserCode, checked, read_custom, read_model
 from reference_engine import EngineError, Sequential
 from reference_engine.ir.graph import Graph
@@ -68,7 +68,8 @@ class Source:
     def read(self, dtype: Precision | None = None, raw: RawModel | None = None) -> Reading:
         """The Keras model, whether or not it can be converted."""
         raw = raw or self.raw()
-        (custom, objects), describe = self.user_code, filled_architecture
+        custom, objects = self.user_code
+        describe: Describe = filled_architecture
         if objects is not None:
             from kerasbridge.keras.modelling.converting import with_objects
 

@@ -191,7 +191,7 @@ class Builtin(Layer):
         return [own.cache.setdefault(s, SlotWeight(self, s.name, s.trainable)) for s in slots]
 
     @property
-    def activity_regularizer(self) -> Any:  # type: ignore[override]
+    def activity_regularizer(self) -> Any:
         return self._config.get("activity_regularizer")
 
     def _was_used(self) -> bool:
@@ -205,7 +205,8 @@ class Builtin(Layer):
         x = shapes[0] if shapes else ()
         if self._kind in ("TimeDistributed", "RNN"):
             x = (x[0] if self._kind == "RNN" else None, *x[2:])
-        for place, part in self._bridge.parts.items():
+        parts: Mapping[str, Any] = self._bridge.parts
+        for place, part in parts.items():
             if place not in ACTIVATIONS:
                 part._build_for([self._stand_ins(x)], {})
             if self._kind == "StackedRNNCells":

@@ -50,13 +50,11 @@ def built_graph(
             f"`model` must be a model of kerasbridge.keras or a reference_engine.Sequential, and "
             f"not a {type(model).__module__}.{type(model).__name__}."
         )
-    if model._bridge.ends is None and part.own_input_shapes:
-        shapes = [(None, *shape) for shape in part.own_input_shapes]
+    if model._bridge.ends is None and part.input_shapes and not part.inputs:
+        shapes = [(None, *shape) for shape in part.input_shapes]
         model._start_like(model._stand_ins(shapes if len(shapes) > 1 else shapes[0]))
     if weights:
         filling.load_weights(model, weights, by=by, keras_version=keras_version)
     if model._bridge.ends is None and model._has_code():
         raise ConversionError("it is not built yet. Call it once, or pass --input-shape.")
-    return running.graph_of(
-        running.lower_layers(model, model._model_spec, None, dtype, part=part), model
-    )
+    return running.graph_of(running.lower_layers(model, model._model_spec, dtype, part=part), model)

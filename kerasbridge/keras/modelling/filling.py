@@ -26,7 +26,7 @@ from kerasbridge.reader.dialects.writers import Writers, weights_writer, writers
 from kerasbridge.reader.lowering.walk import needs_code
 from kerasbridge.reader.raw import RawModel, StoredArray, StoredWeights
 from kerasbridge.reader.spec import LayerSpec, ModelSpec
-from reference_engine.utils.given import File, on_disk
+from reference_engine.utils.given import File, on_disk, path_of
 
 _writers: dict[int, Writer] = {}  # of the arrays that `get_weights` has given, while they live
 
@@ -38,6 +38,10 @@ class Loaded:
         return self
 
     assert_consumed = assert_existing_objects_matched = assert_nontrivial_match = expect_partial
+
+
+def label(file: File) -> str:
+    return str(path_of(file) or "<file>")
 
 
 def read(file: File) -> RawModel:
@@ -55,7 +59,7 @@ def load_weights(
 ) -> Loaded:
     stored = read(file)
     if stored.weights is None:
-        raise ConversionError(f"{file} holds an architecture but no weights.")
+        raise ConversionError(f"{label(file)} holds an architecture but no weights.")
     weights = replace(stored.weights, states={})
     if source := model._bridge.source:
         raw = replace(source, weights=weights, weights_file=stored)
@@ -75,7 +79,7 @@ def load_weights(
         else:
             fill_model(model, raw, writers, by, check=True)
     except ConversionError as error:
-        raise WeightsError(f"Cannot load {file} into {model.name!r}: {error}") from error
+        raise WeightsError(f"Cannot load {label(file)} into {model.name!r}: {error}") from error
     return Loaded()
 
 

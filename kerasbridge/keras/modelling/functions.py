@@ -17,7 +17,7 @@ class Operation(Layer):
         super().__init__()
         self.function = function
 
-    def call(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def call(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
 
@@ -44,7 +44,7 @@ class Lambda(Layer):
         self._bridge.cache.setdefault("as first called", _with_present_variables(self.function))
         return super()._call_symbolically(args, kwargs)
 
-    def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:  # type: ignore[override]
+    def call(self, inputs: Any, mask: Any = None, training: Any = None) -> Any:
         function = self.function
         # Keras on graphs ran a function once. Later ones run it again, after a loop has moved on.
         if (view := release.traced_layer.get()) and view.context.ask(tracing.builds_graphs):

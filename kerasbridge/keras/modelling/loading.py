@@ -41,10 +41,10 @@ def load_model(
     if raw.config is None or raw.weights is None:
         lack = "weights but no architecture" if raw.weights else "an architecture but no weights"
         raise filling.WeightsError(
-            f"{filepath} holds {lack}; build the model, and call load_weights."
+            f"{filling.label(filepath)} holds {lack}; build the model, and call load_weights."
         )
     with names.CustomObjectScope(custom_objects):
-        model = _opened(raw, str(filepath))
+        model = _opened(raw, filling.label(filepath))
         if compile:
             scope = names.in_scope()
 
@@ -153,13 +153,13 @@ class _Reader:
         named = {key: function_name(spec.config[key]) for key in ACTIVATIONS if key in spec.config}
         functions = functions_for(named)
         name = "".join(filter(str.isprintable, spec.source_kind))
-        kind = type(name, (Builtin,), {}) if spec.kind == CUSTOM else class_named(name)
+        kind: Any = type(name, (Builtin,), {}) if spec.kind == CUSTOM else class_named(name)
         return kind._from_spec(spec, parts, functions)
 
     def model(self, outer: LayerSpec) -> Model:
         spec = outer.model
         assert spec
-        layers = {part.name: self.layer(part) for part in spec.layers}
+        layers: dict[str, Any] = {part.name: self.layer(part) for part in spec.layers}
         chain = [layers[part.name] for part, _, _ in schedule(spec)]
         model = Model() if spec.functional else Sequential()
         model.name, own = outer.name, model._bridge
@@ -176,7 +176,7 @@ class _Reader:
             raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
         keyed = zip((inputs, outputs), (spec.input_keys, spec.output_keys), strict=True)
         ends = [dict(zip(keys, end, strict=True)) if keys else end for end, keys in keyed]
-        model._connect(*ends, own.layers)
+        model._connect(ends[0], ends[1], own.layers)
         return model
 
 

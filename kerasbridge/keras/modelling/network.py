@@ -33,7 +33,7 @@ class InputLayer(Builtin):
         return None if shape is None else tuple(shape)
 
     @property
-    def dtype(self) -> str:  # type: ignore[override]
+    def dtype(self) -> str:
         given = self._config.get("input_dtype") or self._config.get("dtype")
         return DType(given or "float32").name
 
@@ -131,8 +131,8 @@ def graph_spec(
         specs[node.layer].calls[numbers[node]] = Call(
             *map_leaves(reference, (node.args, node.kwargs))
         )
-    ends = (list(map(reference, symbols)) for symbols in (inputs, outputs))
-    return ModelSpec([*sources, *specs.values()], *ends, functional=True)  # type: ignore[arg-type]
+    starts, ends = list(map(reference, inputs)), list(map(reference, outputs))
+    return ModelSpec([*sources, *specs.values()], starts, ends, functional=True)
 
 
 def chain_spec(source: LayerSpec, layers: Sequence[Layer], of: Release) -> ModelSpec:

@@ -19,6 +19,7 @@ from kerasbridge.reader.lowering.model import require_same
 from kerasbridge.reader.lowering.users_cells import engine_states, keras_states
 from kerasbridge.reader.spec import CUSTOM, Call, LayerSpec, ModelSpec, Ref
 from reference_engine.ir.graph import Graph, Input
+from reference_engine.ir.op import Precision
 from reference_engine.models.model import Model as Engine
 from reference_engine.runtime.backends import calls_to_repay_startup
 from reference_engine.utils.arrays import Array
@@ -46,8 +47,7 @@ def writer_of(layers: Sequence["Layer"]) -> Writer:
 def lower_layers(
     root: "Layer",
     describe: Callable[[Release], ModelSpec],
-    custom: Any = None,
-    dtype: Any = None,
+    dtype: Precision | None = None,
     **options: Any,
 ) -> Lowered:
     """Lower a model under the defaults of each release that may have written its weights.
@@ -62,13 +62,16 @@ def lower_layers(
     for each in writer.releases:
         own = (x._settings(each).config for x in in_code if each in x.writer.releases)
         alike[repr(list(own))].append(each)
-    readings = []
-    for releases in alike.values():
-        some = replace(writer, releases=tuple(releases))
-        readings.append(lower(describe(releases[-1]), some, custom or {}, dtype, **options))
-    *others, chosen = [reading for reading in readings if reading.graph] or readings[-1:]
-    for other in others:
-        require_same(chosen, other, other.walk.release)
+    readings = (
+        lower(describe(some[-1]), replace(writer, releases=tuple(some)), {}, dtype, **options)
+        for some in reversed(alike.values())
+    )
+    chosen = next(readings)
+    for other in (reading for reading in readings if reading.graph):
+        if chosen.graph:
+            require_same(chosen, other, other.walk.release)
+        else:
+            chosen = other
     return chosen
 
 

@@ -102,8 +102,8 @@ def _declared_shape(layer: Layer) -> list[int | None] | None:
         ends = layer._bridge.ends
         return ends[0].shape.as_list() if ends and isinstance(ends[0], Symbol) else None
     has = getattr(layer, "_config", layer._bridge.settings).get
-    if has("input_shape") is not None:
-        return [has("batch_size"), *has("input_shape")]
+    if (sample := has("input_shape")) is not None:
+        return [has("batch_size"), *sample]
     if shape := has("batch_input_shape") or has("batch_shape"):
         return list(shape)
     inner = next(map(_declared_shape, layer._bridge.parts.values()), None)

@@ -20,7 +20,7 @@ class StateVariable(Variable):
         self._layer, self._place = layer, place
 
     @property
-    def value(self) -> Any:  # type: ignore[override]
+    def value(self) -> Any:
         """It follows the layer, as programs keep it across calls."""
         return _arrays(self._layer)[self._place]
 

@@ -186,7 +186,7 @@ class Symbol(Symbolic):
         return DType(result.form.type.kind if is_tensor else "int")
 
     @property
-    def value(self) -> Any:  # type: ignore[override]
+    def value(self) -> Any:
         if self.node.is_trial:
             raise ConversionError(
                 f"This result of {self.node.layer.name!r} has no values: {NOT_LOADED}."

@@ -45,6 +45,7 @@ def _shapes(layer: LayerSpec, inputs: Sequence[Sizes]) -> dict[str, Sizes]:
     rank = int(found[0]) if (found := re.search("[123](?=D)", layer.kind)) else 0
     width = x[-rank - 1] if has("data_format") == "channels_first" and rank else x[-1]
     size = np.broadcast_to(has("kernel_size", 1), rank).tolist()
+    units: Any
     units, filters = has("units"), has("filters")
     match family:
         case "Dense" | "TernaryDense":
@@ -87,8 +88,8 @@ def _shapes(layer: LayerSpec, inputs: Sequence[Sizes]) -> dict[str, Sizes]:
         case "EinsumDense":
             return _einsum(layer, x)
         case _ if family.endswith("Normalization") and family != "SpectralNormalization":
-            axes = np.ravel(() if has("axis", -1) is None else has("axis", -1)).astype(int)
-            return {"*": [x[axis] for axis in sorted(axes % len(x))], "count": []}
+            along = np.ravel(() if has("axis", -1) is None else has("axis", -1)).astype(int)
+            return {"*": [x[axis] for axis in sorted(along % len(x))], "count": []}
     return {}
 
 

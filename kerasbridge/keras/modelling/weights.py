@@ -136,7 +136,7 @@ class SlotWeight(Weight):
     path = property(lambda self: f"{self.layer.name}/{self.slot}")
 
     @property
-    def regularizer(self) -> Any:  # type: ignore[override]
+    def regularizer(self) -> Any:
         role = re.sub(r".*/|_kernel|:.*", "", self.slot)
         keys = f"{role}_regularizer", f"{_KERAS1_ROLES.get(role)}_regularizer"
         return next(filter(None, map(self.layer._config.get, keys)), None)
@@ -146,7 +146,7 @@ class SlotWeight(Weight):
         return self.state.arrays.get(self.slot)
 
     @array.setter
-    def array(self, array: Array) -> None:
+    def array(self, array: Any) -> None:
         self.state.arrays = self.state.arrays | {self.slot: array}
 
     @property
