@@ -148,11 +148,8 @@ class AUC(_Counting):
 
 
 class FBetaScore(_Counting):
-    defaults = {"average": None, "beta": 1.0, "threshold": None, **COMMON}
+    defaults = {"average": None, "beta": 1.0, "threshold": None, **COMMON, "name": "fbeta_score"}
     beta = 1.0
-
-    def _default_name(self) -> str:
-        return "fbeta_score"
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         true, scores, weights = _weighted(y_true, y_pred, sample_weight)
@@ -172,7 +169,4 @@ class FBetaScore(_Counting):
 
 
 class F1Score(FBetaScore):
-    defaults = {"average": None, "threshold": None, **COMMON}
-
-    def _default_name(self) -> str:
-        return "f1_score"
+    defaults = {"average": None, "threshold": None, **COMMON, "name": "f1_score"}

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.keras import initializers
+from kerasbridge.keras import initializers, release
 from kerasbridge.keras.catalogue import Configured
 from kerasbridge.keras.evaluation import weighting
 from kerasbridge.keras.evaluation.calling import as_tensor, floats, name_of, same_rank
 from kerasbridge.keras.evaluation.conventions import current
+from kerasbridge.keras.modelling import state
 from kerasbridge.keras.tensors import Function, Tensor, Variable, wrap
-from kerasbridge.reader.dialects.binding import snake_case
+from kerasbridge.keras.unsupported import refuse
 from reference_engine.utils.arrays import Array
 
 COMMON = {"name": None, "dtype": None}
@@ -22,12 +23,17 @@ class Metric(Configured):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.name: str = self.name or self._default_name()
+        if vars(self)["name"] is None:
+            del self.name
+            self._number = state.next_number(type(self).__name__)
         self.dtype: str = self.dtype or "float32"
         self._variables: list[Variable] = []
 
-    def _default_name(self) -> str:
-        return snake_case(type(self).__name__)
+    def __getattr__(self, name: str) -> Any:
+        """An automatic name is the release's, which the weights may tell only later."""
+        if name != "name":
+            return super().__getattr__(name)
+        return state.automatic_name(type(self).__name__, self._number, release.current())
 
     @property
     def variables(self) -> list[Variable]:
@@ -90,6 +96,8 @@ def weights_for(y_pred: Any, sample_weight: Any) -> Array | None:
 
 
 class Sum(Metric):
+    defaults = {**COMMON, "name": "sum"}
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.total = self.add_weight("total")
@@ -103,6 +111,8 @@ class Sum(Metric):
 
 
 class Mean(Metric):
+    defaults = {**COMMON, "name": "mean"}
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.total, self.count = self.add_weight("total"), self.add_weight("count")
@@ -120,6 +130,11 @@ class Mean(Metric):
 
 class MeanOfFunction(Mean):
     _fn: Function
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.name == self.defaults["name"] == "kl_divergence" and current().naming != "keras3":
+            self.name: str = "kullback_leibler_divergence"
 
     def _settings(self) -> Mapping[str, Any]:
         return {key: getattr(self, key) for key in self.defaults if key not in COMMON}
@@ -156,6 +171,8 @@ class MeanMetricWrapper(MeanOfFunction):
 
 
 class RootMeanSquaredError(Mean):
+    defaults = {**COMMON, "name": "root_mean_squared_error"}
+
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         super().update_state(np.square(np.subtract(*paired(y_true, y_pred))), sample_weight)
 
@@ -165,17 +182,13 @@ class RootMeanSquaredError(Mean):
 
 class R2Score(Metric):
     defaults = {"class_aggregation": "uniform_average", "num_regressors": 0, **COMMON}
+    defaults["name"] = "r2_score"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if self.num_regressors:
-            from kerasbridge.keras.unsupported import refuse
-
             refuse("R2Score with num_regressors, whose adjustment differs between releases,")
         self._sums = [self.add_weight(name) for name in ("count", "sum", "squares", "residual")]
-
-    def _default_name(self) -> str:
-        return "r2_score"
 
     def update_state(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> None:
         true, predicted = paired(y_true, y_pred)
