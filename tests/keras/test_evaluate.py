@@ -13,6 +13,8 @@ from kerasbridge.reader.raw import RawModel
 
 RECORDED = recorded()
 QUICK = ("1.2.2", "2.2.4", "1.15", "2.4", "2.22", "3.16")
+# Some of their releases leave a setting of this loss out of the file.
+NOT_SAVED = {("keras3", "huber"), ("tfkeras", "from_logits_by_mistake")}
 VERSIONS = [v if v in QUICK else pytest.param(v, marks=pytest.mark.slow) for v in RECORDED]
 
 
@@ -25,24 +27,28 @@ def run_as(monkeypatch, version):
     return writer
 
 
+def agree(ours, theirs):
+    return np.ravel(ours).tolist() == pytest.approx(theirs, rel=1e-4, abs=1e-6, nan_ok=True)
+
+
 @pytest.mark.parametrize("version", VERSIONS)
 def test_results_are_the_releases(version, monkeypatch):
     writer, wrong = run_as(monkeypatch, version), []
     for name, expected in RECORDED[version].items():
         program = Program(keras, name, writer.family == "keras1")
-        values = np.ravel(CASES[name](program))
-        found = {"values": values.tolist(), "names": program.model.metrics_names}
-        if "keys" in expected:
-            found["keys"] = list(program.model.evaluate(return_dict=True, **program.data))
-        if expected["stored"] and "own_function" not in name:
-            raw = RawModel("file", None, None, training_config=expected["stored"])
-            found["again"] = Compiled.from_file(raw).evaluate(program.model, **program.data)
-        for key, ours in found.items():
-            theirs = expected.get(key, expected["values"])
-            if key == "again" and "weighted_metrics" not in expected["stored"]:
-                theirs = theirs[: np.size(ours)]  # that release did not save them
-            if ours != theirs and np.ravel(ours).tolist() != pytest.approx(
-                theirs, 1e-4, 1e-6, True
-            ):
-                wrong.append((name, key, ours, theirs))
+        values, stored = CASES[name](program), expected["stored"]
+        model, data = program.model, program.data
+        if not agree(values, expected["values"]) or model.metrics_names != expected["names"]:
+            wrong.append((name, values, expected["values"], model.metrics_names))
+        if (
+            "keys" in expected
+            and list(model.evaluate(return_dict=True, **data)) != expected["keys"]
+        ):
+            wrong.append((name, "keys", expected["keys"]))
+        if stored and "own_" not in name and (writer.family, name) not in NOT_SAVED:
+            compiled = Compiled.from_file(RawModel("file", None, None, training_config=stored))
+            again = compiled.evaluate(model, **data)
+            kept = None if "weighted_metrics" in stored else np.size(again)  # once left unsaved
+            if not agree(again, expected["values"][:kept]):
+                wrong.append((name, "from its file", again))
     assert not wrong, "\n".join(map(str, wrong))

@@ -32,6 +32,8 @@ class Conventions(NamedTuple):
     loss_weight: BatchWeight
     output_loss_weight: BatchWeight | None  # None where the outputs' losses are not reported
     output_losses_scaled: bool  # by their loss weights
+    output_losses_as_metrics: bool
+    mse_is_object: bool  # where other losses are still functions
     running_metrics: bool  # otherwise they are averaged over batches, as losses are
     metrics_take_mask: Literal["never", "with weights", "always"]
     accuracy_follows_loss: bool  # otherwise the targets' shape says which accuracy is meant
@@ -43,7 +45,10 @@ class Conventions(NamedTuple):
     logits: LogitsUse
     logits_survive_dropout: bool
     binary_epsilon: float  # added inside the logarithms, after clipping
+    constants_folded: bool  # by TensorFlow's graphs, which shows in 1 - p + epsilon
     binary_accuracy_per_label: bool
+    binary_accuracy_rounds: bool  # so that an output of 2 is no hit for a target of 1
+    top_k_is_scalar: bool
     hinge_converts_labels: bool  # from 0 and 1 to -1 and 1
     huber_averages: bool
     cosine_averages: bool
@@ -66,6 +71,8 @@ def conventions_of(release: Release, backend: str) -> Conventions:
         loss_weight="one" if before("keras3", 3, 2) else "rows",
         output_loss_weight=_output_loss_weight(release, loss_objects, tensorflow),
         output_losses_scaled=before("keras3", 3, 7),
+        output_losses_as_metrics=release == TENSORFLOW_1_13,
+        mse_is_object=release == TENSORFLOW_1_13,
         running_metrics=loss_objects or release == TENSORFLOW_1_13,
         metrics_take_mask=_metrics_take_mask(release),
         accuracy_follows_loss=not containers,
@@ -74,22 +81,33 @@ def conventions_of(release: Release, backend: str) -> Conventions:
         keras3_shapes=keras3,
         integer_targets=since("tfkeras", *TENSORFLOW_2_4.version),
         logits=_logits(release) if loss_objects and tensorflow else "none",
-        logits_survive_dropout=keras3,
+        logits_survive_dropout=keras3 or _is_tensorflow_2_2(release),
         binary_epsilon=1e-7 if loss_objects and tensorflow and not keras3 else 0.0,
+        constants_folded=release != TENSORFLOW_2_0,
+        binary_accuracy_rounds=_divisor(release, loss_objects) == "nonzero weights",
+        top_k_is_scalar=not loss_objects,
         binary_accuracy_per_label=since("keras3", 3, 4),
         hinge_converts_labels=loss_objects,
         huber_averages=containers,
         cosine_averages=since("keras1") or before("keras2", 2, 0, 9),
-        cosine_loss_sign=1 if release in (TENSORFLOW_1_15, TENSORFLOW_2_0) else -1,
+        cosine_loss_sign=1 if release == TENSORFLOW_1_15 else -1,
         cosine_metric_sign=1 if loss_objects else -1,
-        penalties="trainable" if keras3 else "none" if before("keras1", 1, 2) else "all",
-        activity_per_row=since("keras3", 3, 14) or since("tfkeras", *TENSORFLOW_1_12.version),
+        penalties="trainable"
+        if since("keras3", 3, 2)
+        else "none"
+        if before("keras1", 1, 2)
+        else "all",
+        activity_per_row=since("keras3", 3, 14) or since("tfkeras", *TENSORFLOW_1_13.version),
         l1_l2_default=0.0 if keras3 else 0.01,
     )
 
 
+def _is_tensorflow_2_2(release: Release) -> bool:
+    return release.since("tfkeras", 2, 3) and release.before("tfkeras", 2, 4)
+
+
 def _divisor(release: Release, loss_objects: bool) -> Divisor:
-    if release.since("keras3") or release.since("tfkeras", 2, 10):
+    if release.since("keras3") or release.since("tfkeras", 2, 11):
         return "unmasked size"
     if loss_objects:
         return "size"
@@ -103,7 +121,7 @@ def _output_loss_weight(
         return None
     if release.since("keras3") and tensorflow:
         # Keras 3 takes the batch's static size, which only the first shape that it traces has.
-        return "rows if full" if release.since("keras3", 3, 7) else "one"
+        return "rows if full" if release.since("keras3", 3, 16) else "one"
     if release.since("keras3") or release.since("tfkeras", 2, 3):
         return "rows"
     return "one" if loss_objects else "rows"
@@ -112,7 +130,8 @@ def _output_loss_weight(
 def _metrics_take_mask(release: Release) -> Literal["never", "with weights", "always"]:
     if release.since("keras1"):
         return "never"
-    return "with weights" if release.before("keras3", 3, 12) else "always"
+    only_weighted = release.before("keras3", 3, 12) or _is_tensorflow_2_2(release)
+    return "with weights" if only_weighted else "always"
 
 
 def _naming(release: Release) -> Naming:
@@ -139,7 +158,7 @@ def current() -> Conventions:
     if followed := _followed.get():
         return followed
     writer = program.current()
-    return conventions_of(writer.releases[-1], writer.backend)
+    return conventions_of(writer.releases[-1], writer.backend)._replace(constants_folded=False)
 
 
 @contextmanager

@@ -141,8 +141,8 @@ def binary_entropies(
     if (raw := _as_logits(output, from_logits, logits, "sigmoid")) is not None:
         return softplus(raw) - raw * target
     output, epsilon = _clipped(output), current().binary_epsilon
-    # TensorFlow's graphs add the two constants first, which shows where `output` is nearly 1.
-    return -target * np.log(output + epsilon) - (1 - target) * np.log((1 + epsilon) - output)
+    rest = (1 + epsilon) - output if current().constants_folded else 1 - output + epsilon
+    return -target * np.log(output + epsilon) - (1 - target) * np.log(rest)
 
 
 _binary_entropies = binary_entropies.__wrapped__  # type: ignore[attr-defined]
@@ -274,8 +274,8 @@ def accuracy(y_true: Array, y_pred: Array) -> Array:
 @scoring
 def binary_accuracy(y_true: Array, y_pred: Array, threshold: float = 0.5) -> Array:
     conventions = current()
-    rounds = conventions.divisor == "nonzero weights"
-    matches = _share(y_true == (np.round(y_pred) if rounds else y_pred > threshold))
+    called = np.round(y_pred) if conventions.binary_accuracy_rounds else y_pred > threshold
+    matches = _share(y_true == called)
     return matches if conventions.binary_accuracy_per_label else np.mean(matches, axis=-1)
 
 
@@ -290,7 +290,8 @@ def sparse_categorical_accuracy(y_true: Array, y_pred: Array) -> Array:
 
 
 def _in_top(classes: Array, y_pred: Array, k: int) -> Array:
-    return _share(np.sum(y_pred > _chosen(y_pred, classes)[..., None], axis=-1) < k)
+    matches = _share(np.sum(y_pred > _chosen(y_pred, classes)[..., None], axis=-1) < k)
+    return np.mean(matches) if current().top_k_is_scalar else matches
 
 
 @scoring

@@ -58,6 +58,8 @@ def heads_of(compiled: Any, names: Sequence[str]) -> list[Head]:
     heads = []
     for name, given, weight, *lists in zip(names, losses, weights, plain, weighted, strict=True):
         loss = loss_classes.KNOWN.get(given)
+        if current().mse_is_object and isinstance(given, str) and loss is formulas.SHARED["mse"]:
+            loss = loss_classes.LossFunctionWrapper(loss)
         measures = [
             _measure(entry, is_weighted, loss, name if len(names) > 1 else None)
             for is_weighted, entries in zip((False, True), lists, strict=True)

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from kerasbridge.keras.catalogue import Catalogue, Configured, subclass
 from kerasbridge.keras.evaluation import formulas, weighting
 from kerasbridge.keras.evaluation.calling import as_tensor, floats, name_of, same_rank
+from kerasbridge.keras.evaluation.conventions import current
 from kerasbridge.keras.tensors import Function, Tensor, symbolic_among, wrap
 from kerasbridge.reader.dialects.binding import snake_case
 
@@ -29,8 +30,11 @@ class Loss(Configured):
         if (symbolic := symbolic_among(y_true, y_pred, sample_weight)) is not None:
             return symbolic.record(self, (y_true, y_pred, sample_weight), {})
         values = self.call(as_tensor(y_true), as_tensor(y_pred))
-        mask = weighting.masked(weighting.mask_of(y_pred), weighting.mask_of(values))
-        weights = weighting.optional(sample_weight)
+        weights, mask = weighting.optional(sample_weight), weighting.mask_of(values)
+        if current().divisor == "unmasked size":
+            mask = weighting.masked(mask, weighting.mask_of(y_pred))
+        else:
+            weights = weighting.masked(weights, weighting.mask_of(y_pred))
         return wrap(weighting.reduced(floats(values), weights, mask, self.reduction))
 
 

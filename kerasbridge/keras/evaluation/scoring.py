@@ -33,6 +33,11 @@ class Scorer:
         several = len(scored if conventions.naming == "keras3" else self.heads) > 1
         reported = several and conventions.output_loss_weight
         self.output_losses = [f"{head.name}_loss" for head in scored] if reported else []
+        if reported and conventions.output_losses_as_metrics:
+            own = [Measure(head.loss, True, "loss", f"{head.name}_loss") for head in scored]
+            for head, measure in zip(scored, own, strict=True):
+                head.measures.append(measure)
+            self.output_losses, self.measures = [], own + self.measures
         # By name: each batch's value, and what it counts for.
         self.batches: dict[str, list[tuple[Array, int]]] = defaultdict(list)
         self.first_rows, self.penalty = 0, 0.0
@@ -92,7 +97,9 @@ class Scorer:
     ) -> None:
         conventions = self.conventions
         target = Tensor(y_true if conventions.keras3_shapes else floats(y_true, y_pred.value))
-        mask = None if conventions.metrics_take_mask == "never" else weighting.mask_of(y_pred)
+        takes_mask = conventions.metrics_take_mask
+        is_masked = takes_mask == "always" or (takes_mask == "with weights" and measure.weighted)
+        mask = weighting.mask_of(y_pred) if is_masked else None
         metric = measure.metric
         if isinstance(metric, Generic):
             metric = metric.function_for(target, y_pred)

@@ -51,8 +51,8 @@ def spread(values: Array, weights: Array | None) -> tuple[Array, Array]:
 
 
 def reduced(values: Array, weights: Array | None, mask: Array | None, how: str | None) -> Array:
-    """As a `Loss` object reduces its values."""
-    if mask is not None and how in _MEANS and current().divisor == "unmasked size":
+    """As a `Loss` object reduces its values. A mean leaves out what is masked."""
+    if mask is not None and how in _MEANS:
         mask = mask * ratio(np.float32(mask.size), np.sum(mask))
     weights = masked(weights, mask)
     if weights is not None:
