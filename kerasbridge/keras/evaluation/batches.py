@@ -44,7 +44,9 @@ class Batch:
 
 
 def check_supported(model: Any, callbacks: Any, options: Mapping[str, Any]) -> None:
-    if unknown := options.keys() - _ONLY_FOR_SPEED:
+    if not options.get("reset_metrics", True):
+        raise NotSupportedError("reset_metrics=False is not supported; call evaluate instead.")
+    if unknown := options.keys() - {*_ONLY_FOR_SPEED, "reset_metrics"}:
         raise TypeError(f"evaluate does not take the arguments {sorted(unknown)}")
     if callbacks:
         raise NotSupportedError("evaluate runs no callbacks; leave them out.")

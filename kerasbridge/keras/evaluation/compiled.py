@@ -1,6 +1,7 @@
 """What `compile` was given, and `evaluate`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,8 +82,7 @@ class Compiled:
         scorers = self._scorers(model)
         wanted = [head.loss is not None for head in scorers[-1].heads]
         for batch in batches.scored(model, wanted, (x, y, sample_weight), batch_size, steps):
-            for scorer in scorers:
-                scorer.update(batch)
+            scorers = _surviving(partial(scorer.updated, batch) for scorer in scorers)
         results = _agreed(scorers, model)
         if verbose:
             shown = (f"{name}: {np.round(value, 4)}" for name, value in results.items())
@@ -91,22 +91,6 @@ class Compiled:
             return results
         values = scorers[-1].in_order(results)
         return values[0] if len(values) == 1 else values
-
-    def test_on_batch(
-        self,
-        model: Any,
-        x: Any,
-        y: Any = None,
-        sample_weight: Any = None,
-        *,
-        reset_metrics: bool = True,
-        return_dict: bool = False,
-    ) -> Any:
-        from kerasbridge.keras.evaluation.batches import WHOLE
-
-        if not reset_metrics:
-            raise NotSupportedError("reset_metrics=False is not supported; call evaluate instead.")
-        return self.evaluate(model, x, y, WHOLE, 0, sample_weight, return_dict=return_dict)
 
     def _scorers(self, model: Any) -> list["Scorer"]:
         """One for each way in which the model's possible writers score."""
@@ -123,15 +107,20 @@ class Compiled:
                 ) from entry.error
         writer = model.writer
         possible = {conventions_of(release, writer.backend): release for release in writer.releases}
-        scorers, errors = [], []
-        for conventions, release in possible.items():
-            try:
-                scorers.append(Scorer(self, model, conventions, release))
-            except ValueError as error:  # so that release did not run this program
-                errors.append(error)
-        if not scorers:
-            raise errors[-1]
-        return scorers
+        return _surviving(partial(Scorer, self, model, *pair) for pair in possible.items())
+
+
+def _surviving(attempts: Iterable[Callable[[], "Scorer"]]) -> list["Scorer"]:
+    """A release that rejects the program's settings or data is not the one that it was for."""
+    scorers, errors = [], []
+    for attempt in attempts:
+        try:
+            scorers.append(attempt())
+        except ValueError as error:
+            errors.append(error)
+    if not scorers:
+        raise errors[-1]
+    return scorers
 
 
 def _agreed(scorers: list["Scorer"], model: Any) -> dict[str, Any]:

@@ -47,9 +47,10 @@ class Scorer:
             return ["loss", *(["compile_metrics"] if self.measures else []), *self.output_losses]
         return ["loss", *self.output_losses, *(measure.name for measure in self.measures)]
 
-    def update(self, batch: Batch) -> None:
+    def updated(self, batch: Batch) -> "Scorer":
         with following(self.conventions):
             quietly(self._update)(batch)
+        return self
 
     def _update(self, batch: Batch) -> None:
         conventions = self.conventions
