@@ -18,6 +18,11 @@ NOT_SAVED = {("keras3", "huber"), ("tfkeras", "from_logits_by_mistake")}
 VERSIONS = [v if v in QUICK else pytest.param(v, marks=pytest.mark.slow) for v in RECORDED]
 
 
+class Ours(Program):
+    def weight_shapes(self):  # we give no values for weights that were never loaded
+        return [weight.shape for layer in self.model.layers for weight in layer.weights]
+
+
 def run_as(monkeypatch, version):
     number, theano, _ = version.partition("-theano")
     writer = replace(release.writer_named(number), backend="theano" if theano else "tensorflow")
@@ -35,7 +40,7 @@ def agree(ours, theirs):
 def test_results_are_the_releases(version, monkeypatch):
     writer, wrong = run_as(monkeypatch, version), []
     for name, expected in RECORDED[version].items():
-        program = Program(keras, name, writer.family == "keras1")
+        program = Ours(keras, name, writer.family == "keras1")
         values, stored = CASES[name](program), expected["stored"]
         model, data = program.model, program.data
         if not agree(values, expected["values"]) or model.metrics_names != expected["names"]:

@@ -90,7 +90,7 @@ def _split(
     x, y, sample_weight = data
     targets = _arrays(y, model.output_names, wanted, "y")
     weights = _arrays(sample_weight, model.output_names, wanted, "sample_weight")
-    inputs, engine = model._input_arrays(x), model.engine
+    inputs = model._input_arrays(x)
     if model.added_losses:
         raise NotSupportedError(
             "evaluate cannot compute what the model adds with add_loss or add_metric; "
@@ -99,24 +99,30 @@ def _split(
     rows = len(inputs[0])
     if any(array is not None and array.shape[:1] != (rows,) for array in (*targets, *weights)):
         raise ValueError(f"there are {rows} rows of inputs, but not of targets or sample weights")
-    size = batch_size or engine.stateful_batch or 32
+    declared = model._sources()[0].shape[0]
+    takes_declared = declared and (model.stateful or model.writer.family == "tfkeras")
+    size = batch_size or (declared if takes_declared else 32)
     if steps is not None and steps != -(-rows // size):
         raise NotSupportedError(
             f"steps={steps} does not cover these arrays once, which releases treat differently; "
             "leave it out, and slice the arrays."
         )
-    endings = [ending_of(engine.graph, output) for output in engine.graph.outputs]
-    watched = watched_values(model, engine.graph)
-    names = [ending.source for ending in endings if ending] + [name for _, name in watched]
+    surveyed = None
     for start in range(0, rows, size):
         piece = slice(start, start + size)
-        outputs, masks, values = model.run_with_masks([x[piece] for x in inputs], names)
+        arrays = [x[piece] for x in inputs]
+        # The user's code may need another graph for the last batch.
+        if (graph := model._bridge.runners.get(model, arrays).graph) is not surveyed:
+            endings = [ending_of(graph, output) for output in graph.outputs]
+            watched, surveyed = watched_values(model, graph), graph
+            names = [end.source for end in endings if end] + [name for _, name in watched]
+        outputs, masks, values = model.run_with_masks(arrays, names)
         yield Batch(
             outputs,
             masks,
             [ending and (ending, values[ending.source]) for ending in endings],
             [(regularizer, values[name]) for regularizer, name in watched],
-            *([None if a is None else a[piece] for a in arrays] for arrays in (targets, weights)),
+            *([None if a is None else a[piece] for a in given] for given in (targets, weights)),
         )
 
 

@@ -14,7 +14,7 @@ from kerasbridge.keras.modelling.model import Model
 from kerasbridge.keras.modelling.network import InputLayer
 from kerasbridge.keras.modelling.sequential import Sequential
 from kerasbridge.keras.modelling.symbols import Node, Symbol
-from kerasbridge.reader.containers import json_text
+from kerasbridge.reader.containers import is_fused, json_text
 from kerasbridge.reader.dialects import architecture_of
 from kerasbridge.reader.dialects.first_releases import function_name
 from kerasbridge.reader.dialects.pairing import WeightsBy
@@ -25,7 +25,7 @@ from kerasbridge.reader.lowering.schedule import schedule
 from kerasbridge.reader.lowering.walk import needs_code
 from kerasbridge.reader.raw import RawModel
 from kerasbridge.reader.spec import CUSTOM, LayerSpec, ModelSpec, Ref
-from reference_engine.utils.given import File
+from reference_engine.utils.given import File, path_of
 from reference_engine.utils.trees import leaves, map_leaves
 
 
@@ -37,6 +37,10 @@ def load_model(
     options: Any = None,
 ) -> Model:
     """Open a file of any Keras. No code in it is run, whatever `safe_mode` says."""
+    if (path := path_of(filepath)) and is_fused(path):
+        from kerasbridge.keras.modelling.fused import load_fused
+
+        return load_fused(path)
     raw = filling.read(filepath)
     if raw.config is None or raw.weights is None:
         lack = "weights but no architecture" if raw.weights else "an architecture but no weights"

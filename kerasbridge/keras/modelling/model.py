@@ -10,7 +10,7 @@ from numpy import ndarray
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.keras import release
-from kerasbridge.keras.modelling import feeding, running, state
+from kerasbridge.keras.modelling import feeding, names, running, state
 from kerasbridge.keras.modelling.layer import Layer, computed, map_shapes
 from kerasbridge.keras.modelling.network import (
     Input,
@@ -38,6 +38,7 @@ class ModelState(state.LayerState):
     source: RawModel | None = None  # the file that its architecture came from
     pending: Any = None  # loads the weights that came before it was built
     compiled: Any = None
+    recompiled: bool = False  # by the program, so no longer as its file says
     runners: Runners = field(default_factory=Runners)
     last: tuple[Any, ...] = (None, -1, None)  # the last input's shape, `seen` and the runner
 
@@ -422,7 +423,13 @@ class Model(Layer):
         save_weights(self, filepath, *args, **options)
 
     def compile(self, *args: Any, **options: Any) -> None:
-        self._bridge.compiled = lambda evaluation: evaluation.Compiled(*args, **options)
+        scope = names.in_scope()
+
+        def compiled(evaluation: Any) -> Any:
+            with names.CustomObjectScope(scope):
+                return evaluation.Compiled(*args, **options)
+
+        self._bridge.compiled, self._bridge.recompiled = compiled, True
 
     @property
     def _compiled(self) -> Any:

@@ -202,9 +202,15 @@ def snake_case(name: str) -> str:
     return re.sub("(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
-def _class_name(layer: LayerSpec) -> str:
+def tree_name(class_name: str) -> str:
     """The path has the name of the class, and the config the name that it is exported as."""
-    return snake_case(layer.source_kind.replace("GroupQuery", "GroupedQuery"))
+    return snake_case(class_name.replace("GroupQuery", "GroupedQuery"))
+
+
+def slot_group(kind: str, slot: str, path: str) -> str:
+    """The group that holds an array of the layer at `path`."""
+    in_cell = re.fullmatch("SimpleRNN|GRU|LSTM|ConvLSTM[123]D", kind)
+    return f"{path}/{'cell' if in_cell else slot.rpartition('/')[0]}".rstrip("/")
 
 
 def _numbered(path: str, count: int) -> str:
@@ -238,7 +244,7 @@ class _Tree:
         layers = [layer for layer in layers if layer.kind != OPERATION]
         moved = self._moved(layers, path)
         for layer in layers:
-            name = _class_name(layer)
+            name = tree_name(layer.source_kind)
             own = moved.get(layer) or _numbered(f"{path}/{name}", counts[name])
             counts[name] += self._bind_once(layer, own) or self.repeats_count
             counts[name] += doubled and any(part.weights for part in layer.walk())
@@ -247,7 +253,7 @@ class _Tree:
         """The paths of the layers that the file names in another order."""
         by_class = defaultdict(list)
         for layer in layers:
-            by_class[_class_name(layer)].append(layer)
+            by_class[tree_name(layer.source_kind)].append(layer)
         moved: dict[LayerSpec, str] = {}
         for name, ours in by_class.items():
             paths = [_numbered(f"{path}/{name}", count) for count in range(len(ours))]
@@ -309,7 +315,7 @@ class _Tree:
             counts: Counter[str] = Counter()
             for item in value.values() if isinstance(value, dict) else value:
                 is_layer = isinstance(item, LayerSpec)
-                name = _class_name(item) if is_layer else "container"
+                name = tree_name(item.source_kind) if is_layer else "container"
                 if self.repeats_count or not (is_layer and item in bound):
                     visit(item, _numbered(f"{own}/{name}", counts[name]))
                     counts[name] += 1
@@ -321,11 +327,9 @@ class _Tree:
                 self._bind_once(part, f"{path}/{place}")
 
     def _bind_slots(self, layer: LayerSpec, path: str) -> None:
-        in_cell = re.fullmatch("SimpleRNN|GRU|LSTM|ConvLSTM[123]D", layer.kind)
         by_group: dict[str, list[Slot]] = {path: []}
         for slot in slots_of(layer, merged_lora=True):
-            part = "cell" if in_cell else slot.name.rpartition("/")[0]
-            by_group.setdefault(f"{path}/{part}".rstrip("/"), []).append(slot)
+            by_group.setdefault(slot_group(layer.kind, slot.name, path), []).append(slot)
         for group, slots in by_group.items():
             arrays = self.groups.pop(group, [])
             if layer.kind == "SpectralNormalization":
