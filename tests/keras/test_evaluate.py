@@ -1,16 +1,22 @@
 """`compile` and `evaluate`, against what the real releases answered."""
 
+import json
 from dataclasses import replace
 
+import h5py
 import numpy as np
 import pytest
 
 from fixtures.evaluations import CASES, Program, recorded
 from kerasbridge import keras
+from kerasbridge.errors import ConversionError, NotSupportedError
 from kerasbridge.keras import release
 from kerasbridge.keras.evaluation import Compiled
 from kerasbridge.reader.raw import RawModel
+from tests.corpus import FIXTURES
+from tests.keras.releases import fresh_release  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("fresh_release")
 RECORDED = recorded()
 QUICK = ("1.2.2", "2.2.4", "1.15", "2.4", "2.22", "3.16")
 # Some of their releases leave a setting of this loss out of the file.
@@ -23,13 +29,11 @@ class Ours(Program):
         return [weight.shape for layer in self.model.layers for weight in layer.weights]
 
 
-def run_as(monkeypatch, version):
+def run_as(version):
     number, theano, _ = version.partition("-theano")
-    writer = replace(release.writer_named(number), backend="theano" if theano else "tensorflow")
-    monkeypatch.setattr(release, "stated", number)
-    monkeypatch.setattr(release, "_writer", writer)
-    monkeypatch.setattr(release, "has_weights", False)
-    return writer
+    release.choose(number)
+    release.adopt(replace(release.current(), backend="theano" if theano else "tensorflow"))
+    return release.current()
 
 
 def agree(ours, theirs):
@@ -37,8 +41,8 @@ def agree(ours, theirs):
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_results_are_the_releases(version, monkeypatch):
-    writer, wrong = run_as(monkeypatch, version), []
+def test_results_are_the_releases(version):
+    writer, wrong = run_as(version), []
     for name, expected in RECORDED[version].items():
         program = Ours(keras, name, writer.family == "keras1")
         values, stored = CASES[name](program), expected["stored"]
@@ -57,3 +61,152 @@ def test_results_are_the_releases(version, monkeypatch):
             if not agree(again, expected["values"][:kept]):
                 wrong.append((name, "from its file", again))
     assert not wrong, "\n".join(map(str, wrong))
+
+
+X = np.linspace(-1, 1, 21, dtype="float32").reshape(7, 3)
+Y = np.linspace(0, 2, 14, dtype="float32").reshape(7, 2)
+
+
+def small(*more, **settings):
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, **settings), *more])
+    model.set_weights([np.arange(6).reshape(3, 2) / 5, np.ones(2)])
+    return model
+
+
+def errors(model):
+    return np.mean(np.square(model.predict(X) - Y), axis=1)
+
+
+def spread_of(y_true, y_pred):
+    return keras.backend.max(y_pred) - keras.backend.min(y_true)
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [("keras", "m.keras"), ("keras", "m.h5"), *(("tf_keras", n) for n in ("m.keras", "m.h5", "m"))],
+)
+def test_every_container_keeps_what_was_compiled(module, name, tmp_path):
+    tf, real = pytest.importorskip("tensorflow"), pytest.importorskip(module)
+
+    def spread_of(y_true, y_pred):
+        return tf.reduce_max(y_pred) - tf.reduce_min(y_true)
+
+    layers, source = real.layers, real.Input((3,))
+    shared = layers.Dense(4, kernel_regularizer="l2", activity_regularizer="l1")(source)
+    outputs = [layers.Dense(2, name="a")(shared), layers.Dense(1, "sigmoid", name="b")(shared)]
+    model, y = real.Model(source, outputs), [Y, np.arange(7) % 2]
+    metrics = {"a": [spread_of, "mae"], "b": ["accuracy", real.metrics.AUC(name="area")]}
+    losses = {"a": real.losses.MeanAbsoluteError(), "b": "binary_crossentropy"}
+    model.compile("sgd", losses, metrics=metrics, loss_weights={"a": 2.0, "b": 0.5})
+    expected = model.evaluate(X, y, batch_size=3, verbose=0, return_dict=True)
+    model.save(tmp_path / name)
+
+    loaded = keras.models.load_model(tmp_path / name, {"spread_of": globals()["spread_of"]})
+    found = loaded.evaluate(X, y, batch_size=3, verbose=0, return_dict=True)
+    assert list(found) == list(expected)
+    assert found == pytest.approx(expected, rel=1e-5)
+    unaided = keras.models.load_model(tmp_path / name)
+    assert unaided.predict(X)[0].shape == Y.shape
+    with pytest.raises((NotSupportedError, ValueError), match=r"spread_of.*custom_objects"):
+        unaided.evaluate(X, y)
+
+
+@pytest.mark.parametrize(
+    "stored", [b"{", b"[1]", b"\xff", 7, json.dumps({"loss": {"class_name": 1}})]
+)
+def test_damaged_compile_settings_stop_only_evaluate(stored, tmp_path):
+    path = tmp_path / "model.h5"
+    path.write_bytes((FIXTURES / "forecaster.h5").read_bytes())
+    with h5py.File(path, "a") as file:
+        file.attrs["training_config"] = stored
+    model, x = keras.models.load_model(path), np.zeros((2, 24, 1))
+    with pytest.raises((RuntimeError, NotSupportedError), match="compile"):
+        model.evaluate(x, model.predict(x))
+
+
+def test_generators_and_single_batches():
+    model = small()
+    model.compile("adam", "mse", ["mae"])
+    whole = model.evaluate(X, Y, verbose=0)
+    assert whole[0] == pytest.approx(errors(model).mean())
+
+    class Batches(keras.utils.Sequence):
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return X[4 * index : 4 * index + 4], Y[4 * index : 4 * index + 4]
+
+    assert model.evaluate(Batches(), verbose=0) == pytest.approx(whole)
+    assert model.evaluate_generator(iter([(X, Y)] * 3), 2, verbose=0) == pytest.approx(whole)
+    assert model.test_on_batch(X.tolist(), Y.tolist()) == pytest.approx(whole)
+
+
+def test_the_users_classes_and_names():
+    class Doubled(keras.losses.Loss):
+        def call(self, y_true, y_pred):
+            return 2 * keras.losses.mse(y_true, y_pred)
+
+    class Rows(keras.metrics.Metric):
+        def __init__(self):
+            super().__init__(name="rows")
+            self.seen = self.add_weight(name="seen", initializer="zeros")
+
+        def update_state(self, y_true, y_pred, sample_weight=None):
+            self.seen.assign_add(float(len(y_true)))
+
+        def result(self):
+            return self.seen
+
+    model = small()
+    with keras.utils.custom_object_scope({"spread": spread_of}):
+        model.compile(loss=Doubled(), metrics=[Rows(), "spread"])
+    for _ in range(2):
+        found = model.evaluate(X, Y, verbose=0)
+        assert found == pytest.approx([2 * errors(model).mean(), 7, model.predict(X).max()])
+
+
+def test_an_unknown_release_is_asked_for_only_where_it_matters():
+    run_as("3.16")
+    both = tuple(release.writer_named(version).releases[0] for version in ("3.0.4", "3.16"))
+    release.adopt(replace(release.current(), releases=both, version=None))
+    model = small()
+    model.compile(loss="mse")
+    assert model.evaluate(X, Y, verbose=0) == pytest.approx(errors(model).mean())
+    with pytest.raises(ConversionError, match="--keras-version"):
+        model.evaluate(X, Y, batch_size=6)
+    run_as("3.0.4")
+    model = small()
+    model.compile(loss="mse")
+    by_batch = (errors(model)[:6].mean() + errors(model)[6]) / 2
+    assert model.evaluate(X, Y, batch_size=6, verbose=0) == pytest.approx(by_batch)
+
+
+def test_what_cannot_be_matched_is_refused_by_name():
+    class Penalising(keras.layers.Layer):
+        def call(self, x):
+            self.add_loss(keras.ops.sum(x))
+            return x
+
+    class Stepping(keras.Sequential):
+        def test_step(self, data):
+            return {}
+
+    stepping = Stepping(small().layers)
+    for model, settings, options, named in [
+        (small(Penalising()), {}, {}, "add_loss"),
+        (stepping, {}, {}, "test_step"),
+        (small(), {"target_tensors": [Y]}, {}, "target_tensors"),
+        (small(), {}, {"callbacks": [print]}, "callbacks"),
+        (small(), {}, {"steps": 1, "batch_size": 2}, "steps=1"),
+    ]:
+        model.compile(loss="mse", **settings)
+        with pytest.raises(NotSupportedError, match=named):
+            model.evaluate(X, Y, **options)
+
+
+def test_targets_must_match_the_rows():
+    model = small()
+    model.compile(loss="mse")
+    with pytest.raises(ValueError, match="7 rows"):
+        model.evaluate(X, Y[:5])
