@@ -11,7 +11,7 @@ from kerasbridge.keras.signatures.names import ALIASES
 from kerasbridge.keras.signatures.table import KERAS1_ORDER, LAYERS, Signature, signature_of
 from kerasbridge.reader.dialects import keras1
 from kerasbridge.reader.dialects.defaults import defaults_of
-from kerasbridge.reader.dialects.releases import Release
+from kerasbridge.reader.dialects.releases import TENSORFLOW_1_13, Release
 
 _OF_EVERY_LAYER = frozenset(
     "name dtype trainable weights autocast dynamic activity_regularizer input_dtype "
@@ -81,8 +81,10 @@ def settings_of(
         config["data_format"] = _data_format(config["data_format"], image_data_format or usual)
     if release.family == "keras1":
         keras1.mark_per_gate(kind, config)
-    elif kind == "Conv2DTranspose":
-        config.pop("output_shape", None)  # Keras 2 drops it
+    elif kind.endswith("Transpose"):
+        config.pop("output_shape", None)  # Keras 2 takes Keras 1's, and ignores it
+    if kind.endswith("Transpose") and "dilation_rate" not in signature.defaults:
+        config.pop("dilation_rate", None)  # likewise taken and ignored
     return Settings(_source_kind(class_name, kind, release), kind, config)
 
 
@@ -90,6 +92,8 @@ def _source_kind(class_name: str, kind: str, release: Release) -> str:
     """The name that the class had, from which Keras derives the names of layers."""
     if release.family == "keras1":
         return _keras1_name(class_name, kind)
+    if (class_name, release) == ("BatchNormalization", TENSORFLOW_1_13):
+        return "BatchNormalizationV1"
     return class_name if class_name.startswith(("Sync", "TimeDistributed")) else kind
 
 
@@ -160,7 +164,9 @@ def _plain(value: object) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if hasattr(value, "as_list"):
-        return value.as_list()
+        value = value.as_list()
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int(value)  # a shape's sizes are of a subclass
     return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from kerasbridge.reader.dialects.releases import (
     TENSORFLOW_1_12,
+    TENSORFLOW_1_13,
     TENSORFLOW_1_15,
     TENSORFLOW_2_0,
     TENSORFLOW_2_1,
@@ -105,7 +106,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         masked_step_shows_state=not theano
         and (since("keras1") or before("keras2", 2, 2, 5) or early_tfkeras),
         bidirectional_zeroes_masked=keras3 or (tfkeras and not early_tfkeras),
-        bidirectional_zeroes_last=before("tfkeras", *TENSORFLOW_1_15.version),
+        bidirectional_zeroes_last=release == TENSORFLOW_1_13,
         default_cells_zero_masked=release not in (TENSORFLOW_2_0, TENSORFLOW_2_1),
         merged_mask="any" if since("keras3", 3, 4) else "all",
         merge_skips_masked=since("keras3", 3, 4),

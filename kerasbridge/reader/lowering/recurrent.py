@@ -240,7 +240,7 @@ def _zeroes_masked(inner: Layer, sequences: bool) -> bool:
     """Bidirectional overrides its layers' `zero_output_for_mask`, in ways that have changed."""
     if sequences:
         return inner.rules.bidirectional_zeroes_masked and _can_zero_masked(inner)
-    return inner.get("zero_output_for_mask", False) and inner.rules.bidirectional_zeroes_last
+    return inner.get("zero_output_for_mask", True) and inner.rules.bidirectional_zeroes_last
 
 
 @lowers("Bidirectional")
