@@ -12,6 +12,7 @@ import numpy as np
 
 from reference_engine.errors import ConfigError
 from reference_engine.utils.arrays import Array, has_short_rows
+from reference_engine.utils.buffers import output_for
 from reference_engine.utils.forks import cached_property
 
 # Abramowitz and Stegun 7.1.26, whose error of 1.5e-7 is at float32's own resolution.
@@ -80,7 +81,7 @@ def sparse_plus(x: Array) -> Array:
 
 FUNCTIONS: dict[str, Callable[..., Array]] = {
     "linear": lambda x: x,
-    "relu": lambda x: np.maximum(x, 0),
+    "relu": lambda x: np.maximum(x, 0, out=output_for(x)),
     "relu6": lambda x: np.minimum(np.maximum(x, 0), 6),
     "leaky_relu": lambda x, slope: np.maximum(x, 0) + slope * np.minimum(x, 0),
     "elu": elu,
@@ -154,6 +155,11 @@ class Activation:
         return lambda x: function(
             x, x.dtype.type(parameter) if isinstance(x, np.ndarray) else parameter
         )
+
+    @cached_property
+    def overwriting(self) -> Callable[[Array], Array]:
+        """`function` for an array that the caller no longer needs, whose memory it may reuse."""
+        return (lambda x: np.maximum(x, 0, out=x)) if self.name == "relu" else self.function
 
     @property
     def elementwise(self) -> bool:

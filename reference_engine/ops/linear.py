@@ -21,12 +21,17 @@ from reference_engine.ops.memory import Memory
 from reference_engine.ops.shape import positions
 from reference_engine.ops.trainable import TrainableOp, glorot_uniform
 from reference_engine.utils.arrays import Array
+from reference_engine.utils.buffers import recycled
 from reference_engine.utils.forks import cached_property
 
 
 def affine(x: Array, kernel: Array, bias: Array) -> Array:
     """`x @ kernel + bias` as a single matrix product, whatever the rank of `x`."""
-    y = x.reshape(-1, x.shape[-1]) @ kernel
+    rows = x.reshape(-1, x.shape[-1])
+    if len(rows) > 16:
+        y = np.matmul(rows, kernel, recycled((len(rows), kernel.shape[1]), kernel.dtype))
+    else:
+        y = rows @ kernel
     y += bias
     return y.reshape(*x.shape[:-1], kernel.shape[1])
 
@@ -61,7 +66,8 @@ class Dense(TrainableOp):
         return x.shape[-1:]
 
     def run(self, x: Array) -> tuple[Array]:
-        return (self.activation.function(affine(x, self.weights["kernel"], self.weights["bias"])),)
+        y = affine(x, self.weights["kernel"], self.weights["bias"])
+        return (self.activation.overwriting(y),)
 
     def record(self, x: Array) -> tuple[tuple[Array], Pullback]:
         kernel, act = self.weights["kernel"], Differentiable(self.activation)

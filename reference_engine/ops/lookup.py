@@ -12,6 +12,7 @@ from reference_engine.ir.shapes import TensorType, dtype_of
 from reference_engine.ir.tensor import Outputs, Tensor, lift
 from reference_engine.ops.trainable import TrainableOp
 from reference_engine.utils.arrays import Array
+from reference_engine.utils.buffers import recycled
 
 
 @stored
@@ -46,7 +47,9 @@ class Embedding(TrainableOp):
                     f"token id {ids[first]:.10g} is outside 0 to {self.input_dim - 1}, "
                     f"the rows of an embedding table of shape {table.shape}"
                 )
-        return (table.take(ids.astype(np.intp, copy=False), axis=0),)
+        out = recycled((*ids.shape, self.output_dim), table.dtype) if ids.size > 256 else None
+        # The ids are in range, and in its default mode `take` would fill a copy of `out`.
+        return (table.take(ids.astype(np.intp, copy=False), 0, out, "clip"),)
 
     def record(self, ids: Array) -> tuple[tuple[Array], Pullback]:
         def pullback(grads: Any, to_input: bool) -> tuple[Grads, dict[str, Array]]:

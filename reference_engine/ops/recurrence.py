@@ -13,6 +13,7 @@ from reference_engine.ir.shapes import Shape, TensorType, fixed, same
 from reference_engine.ir.tensor import Outputs, Tensor, replace_node
 from reference_engine.ops.memory import Memory
 from reference_engine.utils.arrays import Array
+from reference_engine.utils.buffers import MIN_BYTES, recycled
 
 State = tuple[Array, ...]
 Step = Callable[[Any, State], State]  # from a step's input and the state to the next state
@@ -85,7 +86,8 @@ class Recurrence(Op):
         (rows, steps), h = x.shape[:2], state[0]
         order, sequence, written = slice(None, None, -1 if self.reverse else 1), None, None
         if self.return_sequences:
-            sequence = np.empty((rows, steps, *h.shape[1:]), h.dtype)
+            allocate = recycled if steps * h.nbytes > MIN_BYTES else np.empty
+            sequence = allocate((rows, steps, *h.shape[1:]), h.dtype)
             written = sequence[:, order]
         if mask is not None:
             mask = mask[:, order]

@@ -32,6 +32,7 @@ from reference_engine.ops.scan import Scan, traced_step
 from reference_engine.ops.trainable import TrainableOp, glorot_uniform, orthogonal
 from reference_engine.ops.windows import Conv, Window, Windowed, convolve
 from reference_engine.utils.arrays import Array, per_channel
+from reference_engine.utils.buffers import recycled
 
 Products = Callable[[int | slice], Unary]
 
@@ -147,12 +148,14 @@ class Recurrent(TrainableOp, Recurrence):
         """
         kernel, bias, gates = self.weights["kernel"], self.weights["bias"], len(self.gates)
         (steps, batch, width), rows = x.shape, x.shape[0] * x.shape[1]
+        out = recycled((gates, rows, self.units), x.dtype) if rows > 16 else None
         if rows > 2 * width:  # then a column of ones is the cheaper way to add the bias
-            extended = np.ones((steps, batch, width + 1), x.dtype)
-            extended[..., :-1] = x
-            a = extended.reshape(rows, width + 1) @ by_gate(np.vstack([kernel, bias]), gates)
+            extended = recycled((steps, batch, width + 1), x.dtype)
+            extended[..., :-1], extended[..., -1] = x, 1
+            matrices = by_gate(np.vstack([kernel, bias]), gates)
+            a = np.matmul(extended.reshape(rows, width + 1), matrices, out)
         else:
-            a = x.reshape(rows, width) @ by_gate(kernel, gates)
+            a = np.matmul(x.reshape(rows, width), by_gate(kernel, gates), out)
             a += by_gate(bias, gates)
         return a.reshape(gates, steps, batch, self.units).swapaxes(0, 1)
 

@@ -230,7 +230,7 @@ class Conv(Sliding):
     def run(self, x: Array) -> tuple[Array]:
         y = convolve(x, self.weights["kernel"], self.window)
         y = per_channel(np.add, y, self.weights["bias"], out=y)
-        return (self.activation.function(y),)
+        return (self.activation.overwriting(y),)
 
     @property
     def differentiable(self) -> bool:

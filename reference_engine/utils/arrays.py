@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from reference_engine.utils.buffers import recycled
+from reference_engine.utils.buffers import output_for, recycled
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
@@ -22,7 +22,7 @@ def per_channel(ufunc: np.ufunc, x: Array, values: Array, out: Array | None = No
     repeats = max(math.gcd(rows, 1024), x.shape[-2] if x.shape[-2] < 1024 else 1)
     long = x.reshape(-1, repeats * width)
     values = np.broadcast_to(values.reshape(-1), (repeats, width)).reshape(-1)
-    return ufunc(long, values, out=None if out is None else long).reshape(x.shape)
+    return ufunc(long, values, out=output_for(long) if out is None else long).reshape(x.shape)
 
 
 def packed_copy(x: Array) -> Array:

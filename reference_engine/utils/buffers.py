@@ -1,7 +1,7 @@
 """Reusing the memory of medium-sized arrays from one call to the next.
 
 glibc gives such memory back to the system after each call, and faulting it in again can take as
-long as a small convolution. At most 12 MB stay here.
+long as a small model's arithmetic. At most 12 MB stay here.
 """
 
 import math
@@ -37,3 +37,10 @@ def recycled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     except IndexError:
         block = np.empty(1 << bits, np.uint8)
     return np.asarray(_Loan(block, free))[:size].view(dtype).reshape(shape)
+
+
+def output_for(x: object) -> NDArray[Any] | None:
+    """The `out` for an elementwise function of `x`. None lets NumPy allocate, or a trace record."""
+    if type(x) is np.ndarray and x.nbytes > MIN_BYTES and x.flags.c_contiguous:
+        return recycled(x.shape, x.dtype)
+    return None

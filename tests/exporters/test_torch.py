@@ -161,6 +161,25 @@ def test_cells_under_masks_directions_and_states(name, tmp_path):
     assert {type(child).__name__ for child in module.children()} == {expected}
 
 
+def test_like_cells_share_a_step_but_not_their_weights(tmp_path):
+    options = [{}, {"use_bias": False}, {"activation": "elu"}, {"reverse": True}]
+    cells = [GRU(3, 3, return_sequences=True, random_state=n, **o) for n, o in enumerate(options)]
+    module = exported(model := Sequential(cells), tmp_path)
+    assert_like_engine(module, model, [normal(2, 5, 3)])
+    assert [name for name in vars(type(module)) if "step" in name] == ["gru_step", "gru_step_1"]
+
+
+def test_an_op_may_decompose_into_a_resize_that_torch_lacks(tmp_path):
+    class Doubled(ops.Op):
+        def infer(self, x):
+            return ops.Repeat(1, 2).infer(x)
+
+        def decompose(self, x):
+            return -apply(ops.Resize(axis=1, size=2, relative=True, method="nearest"), x)
+
+    check_traced(lambda x: apply(Doubled(), x), [SEQUENCE], [normal(2, 5, 3)], tmp_path)
+
+
 @pytest.mark.parametrize("name", CELLS)
 def test_fine_tuning(name, tmp_path):
     cell, options, _ = CELLS[name]

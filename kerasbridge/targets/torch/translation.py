@@ -32,11 +32,12 @@ def prepared(graph: Graph) -> Graph:
     """The graph with only the ops and settings that have an emitter."""
 
     def stays(node: Node) -> bool:
+        y = graph.types.get(node.outputs[0])  # None for a part of a decomposition
         match node.op:
             case Resize():
-                return windows.interpolates(node.op, graph.types[node.outputs[0]].rank)
-            case Dropout(style=style) as op:
-                return style != "gaussian" and op.fits(graph.types[node.outputs[0]])
+                return y is not None and windows.interpolates(node.op, y.rank)
+            case Dropout(style=style):
+                return y is not None and style != "gaussian" and node.op.fits(y)
         return has_emitter(node.op, EMITTERS)
 
     if any(map(recurrent.needs_masking_nodes, graph.nodes)):
