@@ -80,7 +80,9 @@ class Source:
     def graph(self, dtype: Precision | None = None) -> Graph:
         if self.is_keras:
             return self.read(dtype).graph
-        return self._built(dtype) if self.is_python else self._adapted(self._fused())
+        if reading := self.read_code(dtype):
+            return reading.graph
+        return self._adapted(self._sequential().graph if self.is_python else self._fused())
 
     def _adapted(self, graph: Graph) -> Graph:
         try:
@@ -96,23 +98,29 @@ class Source:
         except (EngineError, OSError) as error:
             raise ConversionError(str(error)) from error
 
-    def _built(self, dtype: Precision | None) -> Graph:
-        from kerasbridge.weights.loading import load_weights
+    def read_code(self, dtype: Precision | None = None) -> Reading | None:
+        """The Keras model that a `.py` file builds. None for any other kind of source."""
+        if not self.is_python or isinstance(self._model, Sequential):
+            return None
+        from kerasbridge.keras.modelling.converting import read_built
 
-        self.user_code  # noqa: B018 - it registers what the model's code may name
-        model = read_model(self.path, self.function)
-        if isinstance(model, Sequential):
-            if self.weights:
-                load_weights(model, self.weights, keras_version=self.keras_version)
-            return self._adapted(model.graph)
-        from kerasbridge.keras.modelling.converting import built_graph
-
+        options = self.weights, self.keras_version, self.weights_by, dtype, self.part
         try:
-            return built_graph(
-                model, self.weights, self.keras_version, self.weights_by, dtype, self.part
-            )
+            return read_built(self._model, str(self), *options)
         except ConversionError as error:
             raise ConversionError(f"Cannot convert {self}: {error}") from error
+
+    @cached_property
+    def _model(self) -> Any:
+        self.user_code  # noqa: B018 - it registers what the model's code may name
+        return read_model(self.path, self.function)
+
+    def _sequential(self) -> Sequential:
+        from kerasbridge.weights.loading import load_weights
+
+        if self.weights:
+            load_weights(self._model, self.weights, keras_version=self.keras_version)
+        return self._model
 
 
 def adapted(graph: Graph, part: Part, reset_states: bool) -> Graph:

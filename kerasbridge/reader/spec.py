@@ -99,7 +99,10 @@ class ShapeOf(tuple[Any, ...]):
     """What a shape operation returns: a single value, although it is a tuple of sizes."""
 
 
-ASSUMES = "assumes"  # starts a note on what the file leaves open
+class Assumption(str):
+    """A note on a setting that the file leaves open."""
+
+
 CUSTOM = "custom"  # the `kind` of a class that is not Keras' own
 CUSTOM_MODEL = "custom model"  # the `kind` of a subclassed model whose code is at hand
 OPERATION = "operation"  # the `kind` of a Keras 3 operation

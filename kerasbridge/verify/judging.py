@@ -22,7 +22,6 @@ from kerasbridge.verify.record import RecordedBatch
 from kerasbridge.verify.result import ROUNDING_LIMIT, Row, Status
 from kerasbridge.verify.runs import EngineRun, LayerRun
 from kerasbridge.verify.scales import column_scales
-from kerasbridge.verify.supplied import supplied_layers
 from kerasbridge.verify.weights import Edit, edits
 from reference_engine import Model
 from reference_engine.functions.activations import SIGMOID
@@ -49,11 +48,12 @@ class Judge:
         batches: Sequence[RecordedBatch],
         tolerance: float | None,
         precisions: Collection[str] = (),  # of the model's layers, if the batches show no layers
+        stubbed: Collection[str] = (),  # the layers in which both sides ran the same function
     ) -> None:
         self.precisions = precisions
         self.original, self.batches, self.tolerance = original, batches, tolerance
         self.single = EngineRun(Model(original, "numpy"), batches)
-        self.supplied = supplied_layers(original)
+        self.stubbed = stubbed
         self.set_aside: set[tuple[str, int]] = set()
         if as_read is not original:
             self._set_aside_known_changes(EngineRun(Model(as_read, "numpy"), batches))
@@ -115,7 +115,7 @@ class Judge:
             if fresh:
                 rounding = self._rounding(fresh.names, fresh.alone, self.double.layers[key].alone)
             status, tolerance, note = self._excess(alone, tolerance, rounding)
-        elif call.name in self.supplied:
+        elif call.name in self.stubbed:
             status = "supplied, not verified"
         elif _has_weights(layer) and (reason := saturation_reason(layer.expected)):
             status, note = self._saturated(reason)

@@ -21,13 +21,15 @@ from kerasbridge.reader.spec import CUSTOM
 from kerasbridge.sources import Source
 from kerasbridge.verify import suitability
 from kerasbridge.verify.inputs import Probe
+from kerasbridge.verify.keras_code import code_for_keras, named_objects
 from kerasbridge.verify.parts import absent_layers, part_for_keras
 from kerasbridge.verify.record import Oracle, Record, RecordedBatch
 from kerasbridge.verify.result import NotVerified
-from kerasbridge.verify.supplied import Supplier
+from kerasbridge.verify.supplied import Supplier, stubbed_layers
 from kerasbridge.verify.worker.channel import Channel
 from kerasbridge.verify.worker.guard import Guard, Unsafe
 from reference_engine.functions import activations
+from reference_engine.utils.arrays import Array
 
 Progress = Callable[[int, int], None]
 _SPELLINGS = "swish hard_swish softmax_v2 log_softmax_v2 exp glu sparse_sigmoid".split()
@@ -43,7 +45,7 @@ def run_keras(
     progress: Progress | None = None,
 ) -> Record:
     """What the writer's generation of Keras computes for each probe, or NotVerified."""
-    job = _job(source, reading)
+    job = _job(source, reading, probes[0].inputs)
     if reading.writers.architecture.family == "keras1" and python is None:
         raise _missing(reading)  # it runs on no Python that kerasbridge does
     with _worker(python) as (channel, log):
@@ -58,11 +60,14 @@ def run_keras(
             )
             if progress:
                 progress(done, len(probes))
-    return Record(oracle, batches, bool(reading.graph.states))
+    if source.is_python:  # automatic names vary with the release, so calls are matched by class
+        batches = [batch.without_names() for batch in batches]
+    return Record(oracle, batches, bool(reading.graph.states), stubbed_layers(reading))
 
 
-def allowed_in(reading: Reading) -> dict[str, Collection[str]]:
-    """What the guard lets through: only the names that our reader knows to be Keras' own."""
+def allowed_in(reading: Reading, own: Mapping[str, object] = {}) -> dict[str, Collection[str]]:
+    """What the guard lets through: only the names that our reader knows to be Keras' own, and
+    those of the user's `own` objects."""
     known = {*LOWERINGS, "CuDNNLSTM", "CuDNNGRU", "StackedRNNCells"}
     known |= {f"{cell}Cell" for cell in ("SimpleRNN", "LSTM", "GRU")}
     # The file may spell a class otherwise, as Keras 1 does.
@@ -73,12 +78,15 @@ def allowed_in(reading: Reading) -> dict[str, Collection[str]]:
         "functions": list(FUNCTIONS),
         "kernels": list(KERNELS),
         "supplied": list(reading.lowered.walk.custom_layers),
+        "own_classes": [name for name, thing in own.items() if isinstance(thing, type)],
+        "own_functions": [name for name, thing in own.items() if not isinstance(thing, type)],
         "absent": {f"/{path}": layer for path, layer in absent_layers(reading).items()},
     }
 
 
-def _job(source: Source, reading: Reading) -> dict[str, object]:
-    allowed = allowed_in(reading)
+def _job(source: Source, reading: Reading, example: list[Array]) -> dict[str, object]:
+    own = named_objects(source, reading)
+    allowed = allowed_in(reading, own)
     guard, config = Guard(allowed, lambda key, entry: "stub"), reading.raw.config or {}
     try:
         if reading.spec.members_only:
@@ -91,6 +99,10 @@ def _job(source: Source, reading: Reading) -> dict[str, object]:
         raise _unsafe(str(error)) from None
     return {
         "model": os.path.abspath(source.path),
+        "built": source.is_python,
+        "function": source.function,
+        "code": code_for_keras(source, own),
+        "example": example,
         "weights": source.weights and os.path.abspath(source.weights),
         "reset_states": source.reset_states,
         "modules": suitability.modules_for(reading.writers.architecture),

@@ -44,11 +44,11 @@ def part_for_keras(reading: Reading) -> dict[str, object] | None:
     }
 
 
-def _layers_by_path(model: ModelSpec, prefix: str = "") -> Iterator[tuple[str, LayerSpec]]:
+def layers_by_path(model: ModelSpec, prefix: str = "") -> Iterator[tuple[str, LayerSpec]]:
     for layer in model.layers:
         yield prefix + layer.name, layer
         if layer.model:
-            yield from _layers_by_path(layer.model, f"{prefix}{layer.name}/")
+            yield from layers_by_path(layer.model, f"{prefix}{layer.name}/")
 
 
 def layers_run(reading: Reading) -> Iterator[LayerSpec]:
@@ -57,7 +57,7 @@ def layers_run(reading: Reading) -> Iterator[LayerSpec]:
         yield from reading.spec.walk()
         return
     inside = {call.name for call in reading.graph.layers}
-    for path, layer in _layers_by_path(reading.spec):
+    for path, layer in layers_by_path(reading.spec):
         if path in inside:
             yield from [layer] if layer.model else layer.walk()
 
@@ -67,7 +67,7 @@ def absent_layers(reading: Reading) -> dict[str, Absent]:
     walk = reading.lowered.walk
     if not walk.part.is_cut:
         return {}
-    layers = dict(_layers_by_path(reading.spec))
+    layers = dict(layers_by_path(reading.spec))
     converted = _converted_calls(walk)
     counts = _output_counts(layers, reading.spec)
     types = _output_types(walk, layers, converted, counts)

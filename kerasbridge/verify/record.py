@@ -14,6 +14,7 @@ import numpy as np
 
 from kerasbridge import limits
 from kerasbridge.errors import MALFORMED, ConversionError
+from kerasbridge.reader.containers import files_of
 from kerasbridge.sources import Source
 from kerasbridge.verify.worker.channel import join, split
 from reference_engine.utils.arrays import Array
@@ -40,7 +41,7 @@ class Oracle(NamedTuple):
 
 
 class RecordedCall(NamedTuple):
-    name: str | None  # None for an operation of Keras 3
+    name: str | None  # None for an operation of Keras 3, and in a model that code builds
     kind: str
     precision: str
     outputs: list[Array | None]
@@ -69,6 +70,9 @@ class RecordedBatch(NamedTuple):
             raise ValueError("an array holds no numbers")
         return cls(data["label"], data["inputs"], data["outputs"], calls)
 
+    def without_names(self) -> "RecordedBatch":
+        return self._replace(calls=[call._replace(name=None) for call in self.calls])
+
     def as_data(self) -> dict[str, object]:
         calls = [dict(zip(_CALL_KEYS, call, strict=True)) for call in self.calls]
         return self._asdict() | {"calls": calls}
@@ -87,6 +91,8 @@ class Record:
     oracle: Oracle
     batches: list[RecordedBatch]
     stored_states: bool = False  # Keras started from states in the file, and not from zeros
+    # Where Keras called the user's NumPy function. Early records do not say: all supplied layers.
+    stubbed: list[str] | None = None
 
     def save(self, path: Path, source: Source) -> None:
         text, arrays = split(
@@ -98,6 +104,7 @@ class Record:
                 "oracle": self.oracle._asdict(),
                 "batches": [batch.as_data() for batch in self.batches],
                 "stored_states": self.stored_states,
+                "stubbed": self.stubbed,
             }
         )
         with path.open("wb") as file:  # not compressed: that gains a tenth, and takes seconds
@@ -139,7 +146,8 @@ class Record:
             raise ValueError("no version of Keras")
         if len({batch.outline for batch in batches}) != 1 or not batches[0].outputs:
             raise ValueError("the batches are not runs of one model")
-        return cls(oracle, batches, bool(data.get("stored_states")))
+        stubbed = None if data.get("stubbed") is None else list(map(str, data["stubbed"]))
+        return cls(oracle, batches, bool(data.get("stored_states")), stubbed)
 
 
 def _scope(part: object) -> str:
@@ -166,6 +174,10 @@ def fingerprint(source: Source) -> str:
 
 def _files(path: Path) -> Iterator[Path]:
     folder = path.parent if path.name == "saved_model.pb" else path
+    checkpoint = [file for file in files_of(path)[1:] if re.search(r"\.(index|data-)", file.name)]
+    if checkpoint:
+        yield from sorted(set(checkpoint))
+        return
     if folder.is_dir():
         yield from sorted({file for pattern in _FOLDER_MEMBERS for file in folder.glob(pattern)})
         return

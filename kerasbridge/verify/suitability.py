@@ -1,5 +1,6 @@
 """Whether a given Keras computes what a file's writer did, and what to install if it does not."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
@@ -20,8 +21,10 @@ from kerasbridge.reader.dialects.releases import (
 )
 from kerasbridge.reader.dialects.rules import rules_of
 from kerasbridge.reader.lowering import lower
+from kerasbridge.reader.lowering.layer import INERT
 from kerasbridge.reader.lowering.model import computation
 from kerasbridge.reader.reading import Reading
+from kerasbridge.reader.spec import LayerSpec
 from kerasbridge.verify.inputs import generate
 from kerasbridge.verify.parts import layers_run
 from kerasbridge.verify.record import Oracle
@@ -59,6 +62,7 @@ def require_suitable(reading: Reading, oracle: Oracle, inputs: Iterable[list[Arr
     alters. It must show neither on `inputs` nor on generated ones, which are made to expose it.
     """
     try:
+        _require_same_names(reading, _release_of(oracle))
         theirs = _as_read_by(reading, _release_of(oracle), oracle.backend)
         if theirs is not reading.graph and not _same_outputs(reading.graph, theirs, inputs):
             raise _changed_layer(reading.graph, theirs)
@@ -82,6 +86,14 @@ def _release_of(oracle: Oracle) -> Release:
     return parse_release(oracle.version)
 
 
+def _require_same_names(reading: Reading, release: Release) -> None:
+    """Where code builds a model, its first unnamed Dense is `dense_1`, but in tf.keras `dense`."""
+    part = reading.lowered.walk.part
+    if reading.raw.config is None and release.family != reading.writer.family:
+        for name in filter(re.compile(r"_\d+\b").search, part.inputs + part.outputs):
+            raise _KnownChange(f"it may give the name {name!r} to another layer")
+
+
 def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
     """The graph of what that release would compute: `reading.graph` itself if it is the same."""
     writer, walk, ours = reading.writer, reading.lowered.walk, reading.graph
@@ -94,7 +106,10 @@ def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
         keyless = layer.kind in ("GRU", "GRUCell") and "reset_after" not in layer.config
         if keyless and release.since("tfkeras", 2, 3):
             raise _KnownChange(f"it takes layer {layer.name!r} for a GRU with reset_after=True")
-    if not walk.rules.differs(rules_of(release, backend)):
+        if layer.owner and (setting := _other_default(layer, walk.release, release)):
+            raise _KnownChange(f"it has another default for {setting} in layer {layer.name!r}")
+    has_code = any(layer.lowering for layer in reading.spec.walk())
+    if not has_code and not walk.rules.differs(rules_of(release, backend)):
         return ours
     other = replace(writer, releases=(release,), backend=backend)
     theirs = None
@@ -103,6 +118,16 @@ def _as_read_by(reading: Reading, release: Release, backend: str) -> Graph:
     if theirs is None:
         raise _KnownChange("it is known to give this model another meaning")
     return ours if computation(ours) == computation(theirs) else theirs
+
+
+def _other_default(layer: LayerSpec, writer: Release, release: Release) -> str | None:
+    """A setting that the user's code leaves out, and that this release would fill in otherwise."""
+    from kerasbridge.keras.modelling.converting import settings_under
+
+    ours, theirs = settings_under(layer, writer), settings_under(layer, release)
+    shared = sorted(ours.keys() & theirs.keys() - {"implementation"})  # which only affects speed
+    changed = (key for key in shared if repr(ours[key]) != repr(theirs[key]))
+    return next((key for key in changed if not INERT.fullmatch(key)), None)
 
 
 def _same_outputs(ours: Graph, theirs: Graph, inputs: Iterable[list[Array]]) -> bool:

@@ -7,8 +7,17 @@ import numpy as np
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.dialects.values import decode
-from kerasbridge.reader.lowering.custom import Weight, call_supplied
+from kerasbridge.reader.lowering.custom import (
+    Weight,
+    activation_names,
+    call_supplied,
+    first_of,
+    spellings,
+    supplied_for,
+)
 from kerasbridge.reader.reading import Reading
+from kerasbridge.reader.spec import LayerSpec
+from kerasbridge.verify.parts import layers_by_path
 from reference_engine.ir.graph import Graph
 from reference_engine.utils.arrays import Array
 from reference_engine.utils.trees import leaves
@@ -18,6 +27,18 @@ def supplied_layers(graph: Graph) -> list[str]:
     """The layers in which a function of the user's runs, as a whole or as a part."""
     supplied = graph.metadata.get("supplied_layers", ())
     return list(dict.fromkeys(call.name for call in graph.layers if call.name in supplied))
+
+
+def stubbed_layers(reading: Reading) -> list[str]:
+    """Those of them in which Keras calls the same NumPy function, for want of the real code."""
+    functions = reading.lowered.walk.custom_layers
+
+    def is_stubbed(layer: LayerSpec) -> bool:
+        names = [key for name in activation_names(layer.config) for key in spellings(name)]
+        return bool(supplied_for(layer, functions) or first_of(names, functions))
+
+    layers = dict(layers_by_path(reading.spec))
+    return [p for p in supplied_layers(reading.graph) if any(map(is_stubbed, layers[p].walk()))]
 
 
 class Supplier:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Sized
 from dataclasses import replace
 
-from kerasbridge.reader.spec import ASSUMES
+from kerasbridge.reader.spec import Assumption
 from kerasbridge.verify.result import Result, Row, Verdict
 from reference_engine.ir.graph import Graph
 
@@ -19,7 +19,7 @@ def concluded(result: Result, reference: str, unconfirmed: Sequence[str]) -> Res
 
 def with_assumptions(result: Result, graph: Graph) -> Result:
     """Name the settings that the file leaves open. Keras guesses alike, so it confirms nothing."""
-    notes = [(c.name, note) for c in graph.layers for note in c.notes if note.startswith(ASSUMES)]
+    notes = [(c.name, n) for c in graph.layers for n in c.notes if isinstance(n, Assumption)]
     if result.exit_status or not notes:
         return result
     name, note = notes[0]
@@ -37,8 +37,8 @@ def _conclusion(
         return "not verified", [
             f"Nothing differs, but both sides ran your own function in layer {unconfirmed[0]!r}"
             f"{_more(unconfirmed)}, so a mistake in it would not show.",
-            "Save some inputs and the original model's outputs for them where its code still runs, "
-            f"and pass those as --input and --expect{anew}.",
+            "Name the layer's Keras source as --custom. Or save some inputs and the original "
+            f"model's outputs for them, and pass those as --input and --expect{anew}.",
         ]
     if unclear := next((row for row in result.rows if row.status == "inconclusive"), None):
         return "not verified", [

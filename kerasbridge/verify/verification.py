@@ -28,6 +28,7 @@ from kerasbridge.verify.record import Record
 from kerasbridge.verify.result import NotVerified, Result
 from kerasbridge.verify.runtimes import open_export
 from kerasbridge.verify.suitability import require_suitable
+from kerasbridge.verify.supplied import supplied_layers
 from kerasbridge.verify.verdict import with_assumptions
 from reference_engine import EngineError, Model
 from reference_engine.runtime.inputs import Inputs, gather_inputs
@@ -65,12 +66,6 @@ def verify(
         raise ConversionError("--expect and --window go with your own data. Name it as --input.")
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise ConversionError(f"--tolerance must be a finite number, 0 or more, not {tolerance}.")
-    if expect is None and not source.is_keras:
-        raise ConversionError(
-            f"{source.path} is no Keras file, so Keras cannot run it.\n"
-            "Name the original first, as in kerasbridge verify MODEL CONVERTED, or pass known "
-            "outputs with --input and --expect."
-        )
     if record:
         others = [converted] if isinstance(converted, Path) else []
         checked_target(record, [*source.files, *input_files, *others])
@@ -78,9 +73,15 @@ def verify(
     label = _label(converted)
     if isinstance(converted, Path) and is_fused(converted):
         converted = Model(Source(converted).graph(), "numpy")
-    if isinstance(converted, Model) and source.part == WHOLE and source.is_keras:
+    if isinstance(converted, Model) and source.part == WHOLE and not is_fused(source.path):
         source = replace(source, part=Part.of_graph(converted.graph))
-    reading = source.read() if source.is_keras else None
+    reading = source.read() if source.is_keras else source.read_code()
+    if expect is None and reading is None:
+        raise ConversionError(
+            f"{source.path} is no Keras file, so Keras cannot run it.\n"
+            "Name the original first, as in kerasbridge verify MODEL CONVERTED, or pass known "
+            "outputs with --input and --expect."
+        )
     original = Model(reading.graph if reading else source.graph(), "numpy")
     graph = original.graph
     subject = open_export(converted, graph) if isinstance(converted, Path) else converted
@@ -106,7 +107,7 @@ def verify(
         labels = list(dict.fromkeys(batch.label for batch in truth.batches))
         result = replace(result, oracle=str(truth.oracle), replayed=bool(replay), inputs=labels)
         judge = _judge_by_keras(reading, truth, tolerance)
-        result = compare(result, subject, judge, "Keras", unconfirmed=judge.supplied)
+        result = compare(result, subject, judge, "Keras", unconfirmed=list(judge.stubbed))
         return with_assumptions(result, graph)
     except NotVerified as reason:
         return replace(result, message=str(reason))
@@ -120,8 +121,9 @@ def _judge_by_keras(reading: Reading, truth: Record, tolerance: float | None) ->
             f"Record again, or replay it {how} --reset-states."
         )
     as_read = require_suitable(reading, truth.oracle, [batch.inputs for batch in truth.batches])
+    stubbed = supplied_layers(reading.graph) if truth.stubbed is None else truth.stubbed
     try:
-        judge = Judge(reading.graph, as_read, truth.batches, tolerance)
+        judge = Judge(reading.graph, as_read, truth.batches, tolerance, stubbed=stubbed)
     except EngineError as error:
         raise NotVerified(f"The inputs that Keras ran do not fit: {error}.") from error
     if not any(layer.expected for layer in judge.single.layers.values()):

@@ -139,6 +139,31 @@ def test_the_guard_lets_nothing_unknown_through(planted):
         guard.clean(entry("Sequential", config={"layers": [planted]}))
 
 
+def test_a_name_finds_only_the_users_own_objects_and_never_the_files_module():
+    own = {"pack>Gate": type("Gate", (), {}), "cap": abs}
+    guard = Guard(allowed_in(source(KERAS3).read(), own), lambda key, entry: "stub")
+
+    def cleaned(planted):
+        return guard.clean(entry("Sequential", config={"layers": [planted]}))["config"]["layers"][0]
+
+    cap, start = entry("function", module="planted", config="cap"), entry("HeNormal", config={})
+    start["module"] = "keras.initializers"
+    gate = cleaned(entry("Gate", module="planted", config={"act": cap, "start": start}))
+    assert (gate["class_name"], gate["config"]["start"]) == ("pack>Gate", start)
+    assert "planted" not in repr([gate, cleaned(entry("Lambda", config={"function": cap}))])
+    for planted in (
+        entry("cap"),  # a function is no class
+        entry("function", config="pack>Gate"),
+        entry("Gate", config={"inner": entry("TFSMLayer")}),
+        entry("Gate", config={"start": start | {"module": "planted"}}),
+        entry("Gate", config={"start": start | {"config": {"seed": entry("TFSMLayer")}}}),
+        entry("Lambda", config={"function": entry("__lambda__")}),
+        entry("Lambda", config={"function": entry("function", module="os", config="getcwd")}),
+    ):
+        with pytest.raises(Unsafe):
+            cleaned(planted)
+
+
 def test_a_file_that_fails_the_guard_never_reaches_keras(tmp_path, monkeypatch):
     monkeypatch.delattr("kerasbridge.verify.keras_side._worker")
     planted = dense("d", 3, 2, dtype=entry("Planted", config={"name": "float32"}))

@@ -7,17 +7,18 @@ from typing import Any
 from kerasbridge.errors import ConversionError
 from kerasbridge.keras import release
 from kerasbridge.keras.modelling import filling, names, running, symbols
+from kerasbridge.keras.modelling.builtin import Builtin
 from kerasbridge.keras.modelling.loading import model_of
 from kerasbridge.keras.modelling.model import Model
 from kerasbridge.reader.dialects.binding import IsOpaque
 from kerasbridge.reader.dialects.pairing import WeightsBy
+from kerasbridge.reader.dialects.releases import Release
 from kerasbridge.reader.dialects.writers import Writers
 from kerasbridge.reader.lowering.custom import CustomLayers
 from kerasbridge.reader.part import Part
-from kerasbridge.reader.raw import RawModel
-from kerasbridge.reader.reading import Describe
-from kerasbridge.reader.spec import ModelSpec
-from reference_engine.ir.graph import Graph
+from kerasbridge.reader.raw import RawModel, StoredWeights
+from kerasbridge.reader.reading import Describe, Reading
+from kerasbridge.reader.spec import LayerSpec, ModelSpec
 from reference_engine.ir.op import Precision
 
 
@@ -37,14 +38,15 @@ def with_objects(objects: Mapping[str, Any], functions: CustomLayers) -> Describ
     return describe
 
 
-def built_graph(
+def read_built(
     model: object,
+    label: str,
     weights: Path | None,
     keras_version: str | None,
     by: WeightsBy | None,
     dtype: Precision | None,
     part: Part,
-) -> Graph:
+) -> Reading:
     if not isinstance(model, Model):
         raise ConversionError(
             f"`model` must be a model of kerasbridge.keras or a reference_engine.Sequential, and "
@@ -57,4 +59,11 @@ def built_graph(
         filling.load_weights(model, weights, by=by, keras_version=keras_version)
     if model._bridge.ends is None and model._has_code():
         raise ConversionError("it is not built yet. Call it once, or pass --input-shape.")
-    return running.graph_of(running.lower_layers(model, model._model_spec, dtype, part=part), model)
+    lowered = running.lower_layers(model, model._model_spec, dtype, part=part)
+    raw, writer = RawModel("Python", None, StoredWeights("listed", {})), lowered.walk.writer
+    return Reading(label, raw, Writers(writer, writer, writer), lowered.walk.model, lowered)
+
+
+def settings_under(layer: LayerSpec, of: Release) -> Mapping[str, object]:
+    """Of one of Keras' own layers, with that release's defaults wherever code has made it."""
+    return layer.owner._settings(of).config if isinstance(layer.owner, Builtin) else {}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kerasbridge.reader.dialects.releases import Family, Writer
-from kerasbridge.reader.spec import ASSUMES, LayerSpec, ModelSpec, Ref
+from kerasbridge.reader.spec import Assumption, LayerSpec, ModelSpec, Ref
 from reference_engine.utils.trees import leaves
 
 Recorded = tuple[int | None, ...]
@@ -43,7 +43,9 @@ def note_assumptions(model: ModelSpec) -> None:
         if layer.lost == "rms_scaling" and has("center", True) == has("scale", True):
             layer.lost = None  # it would have changed the number of weights
         if layer.lost:
-            layer.notes.append(f"{ASSUMES} the default, since {layer.lost} is not recorded")
+            layer.notes.append(
+                Assumption(f"assumes the default, since {layer.lost} is not recorded")
+            )
 
 
 def having_lost(setting: str, model: ModelSpec) -> list[LayerSpec]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.reader.lowering.layer import Layer
-from kerasbridge.reader.spec import ASSUMES
+from kerasbridge.reader.spec import Assumption
 from reference_engine.ops.windows import Window
 from reference_engine.tracing import Tensor
 from reference_engine.tracing.movement import cut
@@ -16,7 +16,7 @@ from reference_engine.tracing.tables import counting
 def backend_for(layer: Layer, difference: str, *differing: str) -> str:
     """The writer's backend. If the file leaves one of the `differing` open, a note says so."""
     others = " or ".join(b for b in differing if b in layer.context.writer.other_backends)
-    note = f"{ASSUMES} the TensorFlow backend; on {others}, {difference}"
+    note = Assumption(f"assumes the TensorFlow backend; on {others}, {difference}")
     if others and note not in layer.notes:
         layer.note(note)
     return layer.rules.backend

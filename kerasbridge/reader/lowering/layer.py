@@ -26,7 +26,7 @@ from reference_engine.utils.trees import leaves
 T = TypeVar("T")
 _REQUIRED: Any = object()
 # Settings that only shape training, or that repeat what the graph already says.
-_INERT = re.compile(
+INERT = re.compile(
     r"name|trainable|dtype|autocast|dynamic|seed|rng_type|force_generator|noise_shape|"
     r"(batch_input|batch|input)_shape|input_(dtype|dim|length)|(inner_|forget_bias_)?init|"
     r".*_(initializer|regularizer|constraint|init)"
@@ -223,7 +223,7 @@ class Layer:
             f"the {what} {key!r}"
             for what, keys in unread.items()
             for key in keys
-            if (what, key) not in self._read and not (what == "setting" and _INERT.fullmatch(key))
+            if (what, key) not in self._read and not (what == "setting" and INERT.fullmatch(key))
         ]
         if left:
             weights_left = any(("weight", key) not in self._read for key in self.spec.weights)

@@ -5,13 +5,15 @@ import os
 import platform
 import sys
 import traceback
+from types import ModuleType
 
 from .capture import runner
 from .channel import Channel
 from .guard import Guard, Unsafe
-from .loading import files_by_class, import_keras, load
+from .loading import files_by_class, fill, import_keras, load
 from .part import PartBuilder
 from .stubs import Stubs
+from .user_code import UserCode
 
 
 def serve(channel: Channel) -> None:
@@ -33,14 +35,24 @@ def serve(channel: Channel) -> None:
     # Later versions infer by default, and 2.3 cannot build a recurrent layer after this call.
     if keras.__version__.startswith(("1.", "2.0.", "2.1.", "2.2.")):
         keras.backend.set_learning_phase(0)
-    stubs = Stubs(keras, channel, job["allowed"], files_by_class(job))
-    models = load(keras, job, Guard(job["allowed"], stubs.add), stubs.custom_objects)
+    models = _models(keras, job, channel)
     part = PartBuilder(keras, job["part"]) if job["part"] else None
     run = runner(keras, part.build(models) if part else models[0])
     reply = channel.ask(kind="loaded")
     while True:
         inputs = part.arrays(reply["inputs"]) if part else reply["inputs"]
         reply = channel.ask(kind="results", **run(inputs))
+
+
+def _models(keras: ModuleType, job: dict, channel: Channel) -> list:
+    allowed = job["allowed"]
+    stubs = Stubs(keras, channel, allowed, files_by_class(job))
+    if job["code"]:
+        code = UserCode(keras, job["code"])
+        stubs.custom_objects.update(code.objects(allowed["own_classes"] + allowed["own_functions"]))
+        if job["built"]:
+            return [fill(code.model(job["model"], job["function"]), job)]
+    return load(keras, job, Guard(allowed, stubs.add), stubs.custom_objects)
 
 
 def main() -> None:

@@ -20,9 +20,17 @@ from .tensors import (
 _CHARTED_ROWS = 5
 
 
+def is_subclassed(layer: Layer) -> bool:
+    """Whether it is a model with a `call` of the user's. The conversion has it as one layer."""
+    owner = next((kind for kind in type(layer).__mro__ if "call" in vars(kind)), object)
+    package = owner.__module__.partition(".")[0]
+    return hasattr(layer, "predict") and package not in ("keras", "tf_keras", "tensorflow")
+
+
 def _sublayers(layer: Layer) -> list:
     """What a model runs: its layers, and in Keras 3 its operations. Empty for a plain layer."""
-    if not hasattr(layer, "predict") and type(layer).__name__ != "Pipeline":
+    is_model = hasattr(layer, "predict") or type(layer).__name__ == "Pipeline"
+    if not is_model or is_subclassed(layer):
         return []
     merged = getattr(layer, "flattened_layers", None)  # the branches under an old Merge
     return list(getattr(layer, "operations", None) or merged or layer.layers)
@@ -46,7 +54,7 @@ class Watcher:
         self.calls = []  # type: list
         self.sequences = []  # type: list
         self.depth = 0
-        pending, seen = _sublayers(model), set()
+        pending, seen = _sublayers(model) or [model], set()
         while pending:
             layer = pending.pop()
             if id(layer) not in seen:
@@ -134,6 +142,9 @@ def _eager(keras: ModuleType, model: Model, watcher: Watcher) -> Callable:
 
     def run(arrays: list) -> tuple:
         _forget_dropout_masks(model)
+        if is_subclassed(model):
+            tensors = [tf.constant(x) for x in arrays]
+            return watcher.watch(lambda: model(lone(tensors), training=False))
         tensors = [tf.cast(x, dtype) for x, dtype in zip(arrays, dtypes or ["float32"])]
         if structure is None or len(tensors) != len(flatten(structure)):
             return watcher.watch(lambda: model(tensors[0], training=False))

@@ -29,7 +29,7 @@ class Channel:
 
     def __init__(self, reader: IO[str], writer: IO[str], folder: str) -> None:
         self.reader, self.writer = reader, writer
-        self.path = os.path.join(folder, "message.npz")
+        self.path = os.path.abspath(os.path.join(folder, "message.npz"))
 
     def send(self, message: object) -> None:
         text, arrays = split(message)

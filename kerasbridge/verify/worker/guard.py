@@ -17,6 +17,10 @@ _PLAIN = frozenset(
     "Sequential Functional Model Pipeline InputLayer Policy PolicyV1 DTypePolicy FloatDTypePolicy "
     "TensorShape __tuple__ __keras_tensor__ __numpy__ __tensor__ __slice__ __ellipsis__".split()
 )
+_TRAINING_CLASSES = re.compile(
+    r"Zeros|Ones|Constant|(Identity|Orthogonal)(Initializer)?|VarianceScaling|TruncatedNormal|"
+    r"(Random|Glorot|He|Lecun)(Normal|Uniform)|L1|L2|L1L2|(Max|MinMax|Unit)Norm|NonNeg"
+)
 _KEPT_BY_STUBS = ("name", "trainable", "batch_input_shape")
 _WITHOUT_CUDNN = {
     "CuDNNLSTM": {"recurrent_activation": "sigmoid"},
@@ -29,10 +33,15 @@ class Unsafe(Exception):
 
 
 class Guard:
-    """`allowed` lists `classes`, `activations`, TensorFlow `functions` and `kernels`, the names
-    that the user has `supplied`, and the `absent` layers, by paths such as `/encoder/sampling`.
-    `stub(key, entry)` gives the name of a stand-in, for a layer or, with no entry, an
-    activation."""
+    """`allowed` has these lists of names:
+
+    - `classes`, `activations`, and TensorFlow's `functions` and `kernels`;
+    - `supplied`: the user's NumPy functions;
+    - `own_classes` and `own_functions`: the Keras code that the user has named;
+    - `absent`: layers outside a part, by paths such as `/encoder/sampling`.
+
+    `stub(key, entry)` gives the name of a stand-in, for a layer or, with no entry, an activation.
+    """
 
     def __init__(self, allowed: dict, stub: Callable[[str, Optional[dict]], str]) -> None:
         self.allowed, self.stub = allowed, stub
@@ -58,6 +67,11 @@ class Guard:
         keys = [key for key in (name, kind, kind.rpartition(">")[2]) if self._is_supplied(key)]
         if keys and kind != "InputLayer" and isinstance(config, dict):
             return self._stand_in(str(keys[0]), entry)
+        own = self._own_class(entry)
+        if own:
+            return self._own_object(own, entry, path)
+        if kind == "Lambda" and isinstance(config, dict):
+            return self._lambda(entry)
         if kind not in _PLAIN:
             self._require("classes", kind)
         self._check_origin(entry, kind, "Functional")
@@ -72,6 +86,50 @@ class Guard:
             cleaned["class_name"] = kind[len("CuDNN") :]
             cleaned["config"].update(_WITHOUT_CUDNN[kind])
         return cleaned
+
+    def _own_class(self, entry: dict) -> Optional[str]:
+        """The user's name for the class, unless the file says that it is Keras' namesake."""
+        kind, own = str(entry["class_name"]), self.allowed["own_classes"]
+        if kind in self.allowed["classes"] and _MODULES.fullmatch(str(entry.get("module"))):
+            return None
+        keys = [entry.get("registered_name"), kind, kind.rpartition(">")[2]]
+        keys += [name for name in own if name.endswith(">" + kind)]
+        return next((str(key) for key in keys if key in own), None)
+
+    def _own_object(self, name: str, entry: dict, path: str) -> dict:
+        """Its class may need any of its settings, so harmless ones for training are kept."""
+        cleaned = {
+            key: self.clean(item)
+            for key, item in entry.items()
+            if key in ("name", "inbound_nodes", "build_config")
+        }
+        config = entry.get("config") or {}
+        cleaned["config"] = {
+            key: item if _is_plain_training_setting(item) else self.clean(item, path)
+            for key, item in config.items()
+        }
+        return dict(cleaned, class_name=name, **_origin(entry, name))
+
+    def _lambda(self, entry: dict) -> dict:
+        """One that holds only the name of a function of the user's."""
+        config, function = entry["config"], entry["config"].get("function")
+        name = function.get("config") if isinstance(function, dict) else function
+        if not isinstance(name, str) or not self._own_function(name):
+            raise Unsafe("a Lambda")
+        self._check_origin(entry, "Lambda")
+        kept = {
+            key: config[key] for key in (*_KEPT_BY_STUBS, "dtype", "arguments") if key in config
+        }
+        kept["function"] = function
+        if not isinstance(function, dict):
+            kept.update(function_type="function", output_shape_type="raw", output_shape=None)
+        if isinstance(config.get("output_shape"), list):
+            kept["output_shape"] = config["output_shape"]
+        return {key: self.clean(kept if key == "config" else item) for key, item in entry.items()}
+
+    def _own_function(self, name: object) -> Optional[str]:
+        keys = name, str(name).rpartition(">")[2]
+        return next((str(key) for key in keys if key in self.allowed["own_functions"]), None)
 
     def _settings(self, kind: str, config: dict, modern: bool, path: str) -> dict:
         config = {key: item for key, item in config.items() if not _TRAINING_ONLY.fullmatch(key)}
@@ -97,22 +155,24 @@ class Guard:
         for key in name, "{}.{}".format(entry.get("module"), name):
             if self._is_supplied(key):
                 return self._activation(str(key), True)
+        own = self._own_function(name)
+        if own:
+            return _function_entry(own)
         self._require("activations", name)
         self._check_origin(entry, name, "function")
         if str(entry.get("module")).startswith("tensorflow.python.ops."):
             return self._activation("{}.{}".format(entry["module"], name), True)
         return entry
 
-    def _activation(self, key: str, modern: bool) -> Any:
+    def _activation(self, key: str, modern: bool) -> object:
         name = self.stub(key, None)
-        entry = {"class_name": "function", "config": name, "module": None, "registered_name": name}
-        return entry if modern else name
+        return _function_entry(name) if modern else name
 
     def _stand_in(self, key: str, entry: dict) -> dict:
         name = self.stub(key, entry)
         config = {key: item for key, item in entry["config"].items() if key in _KEPT_BY_STUBS}
         wiring = {key: item for key, item in entry.items() if key in ("name", "inbound_nodes")}
-        origin = {"module": None, "registered_name": name} if "module" in entry else {}
+        origin = _origin(entry, name)
         return dict(self.clean(wiring), class_name=name, config=self.clean(config), **origin)
 
     def _is_supplied(self, key: object) -> bool:
@@ -127,3 +187,27 @@ class Guard:
             raise Unsafe("the module {!r:.80}".format(entry["module"]))
         if entry.get("registered_name") not in (None, *names):
             raise Unsafe("the registered name {!r:.80}".format(entry["registered_name"]))
+
+
+def _origin(entry: dict, name: str) -> dict:
+    """Keras then looks among the custom objects, and never imports the module that a file names."""
+    return {"module": None, "registered_name": name} if "module" in entry else {}
+
+
+def _function_entry(name: str) -> dict:
+    return {"class_name": "function", "config": name, "module": None, "registered_name": name}
+
+
+def _is_plain_training_setting(value: object) -> bool:
+    """Whether it is one of Keras' own initialisers, regularisers or constraints, with no object
+    inside it."""
+    if not isinstance(value, dict) or not _TRAINING_CLASSES.fullmatch(str(value.get("class_name"))):
+        return False
+    module = value.get("module", "keras.initializers")
+    config = value.get("config")
+    return (
+        module in ("keras.initializers", "keras.regularizers", "keras.constraints")
+        and value.get("registered_name") is None
+        and isinstance(config, dict)
+        and not any(isinstance(item, (dict, list)) for item in config.values())
+    )

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import json
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -11,9 +12,10 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, Iterator, Optional
 
+from .capture import is_subclassed
 from .guard import Guard, Unsafe
 from .saved_model import SavedModel, expose_states
-from .tensors import Model
+from .tensors import Model, lone
 from .windows_names import write_renamed
 
 
@@ -43,17 +45,23 @@ def load(keras: ModuleType, job: dict, guard: Guard, custom: dict) -> list:
     for path in [saved.members()[name] for name in members] if members else [()]:
         with _guarded(guard, "" if members else None):
             model = keras.models.model_from_json(saved.architecture(path), custom_objects=custom)
-        _build(model, job)
-        if job["weights"]:
-            _check(model.load_weights(_alias(job["weights"])), custom)
-        else:
+        fill(model, job)
+        if not job["weights"]:
             status = saved.restore(model, path, by_name)
-            _check(None if by_name else status, custom)
+            _check(None if by_name else status, job)
             if not job["reset_states"]:
                 expose_states(model)
                 saved.restore(model, path, by_name)
         models.append(model)
     return models
+
+
+def fill(model: Model, job: dict) -> Model:
+    """Give a model that code has built the weights that the user named, if any."""
+    _build(model, job)
+    if job["weights"]:
+        _check(model.load_weights(_alias(job["weights"])), job)
+    return model
 
 
 def files_by_class(job: dict) -> bool:
@@ -68,20 +76,26 @@ def _load_file(keras: ModuleType, job: dict, guard: Guard, custom: dict) -> Any:
         else:  # Keras 1's `load_model` always compiles
             model = keras.models.model_from_json(_architecture(path), custom_objects=custom)
             weights = weights or path
-    _build(model, job)
-    if weights:
-        _check(model.load_weights(_alias(weights)), custom)
-    return model
+    return fill(model, dict(job, weights=weights))
 
 
 def _build(model: Model, job: dict) -> None:
-    if not getattr(model, "built", True):
+    """A subclassed model makes its weights only when it is called."""
+    if is_subclassed(model) and not (model.built and model.weights):
+        import tensorflow as tf
+
+        model(lone([tf.constant(x) for x in job["example"]]))
+        for layer in model._flatten_layers():
+            if hasattr(layer, "cell") and layer.stateful:
+                layer.reset_states()
+    elif not getattr(model, "built", True):
         model.build(tuple(job["input_shape"]))
 
 
-def _check(status: Any, custom: dict) -> None:
+def _check(status: Any, job: dict) -> None:
     """A checkpoint must fill every variable. It cannot if there are stubs."""
-    if hasattr(status, "assert_existing_objects_matched") and not custom:
+    stubs = job["allowed"]["supplied"] or job["allowed"]["absent"]
+    if hasattr(status, "assert_existing_objects_matched") and not stubs:
         status.assert_existing_objects_matched()
 
 
@@ -111,6 +125,8 @@ def _container(path: str) -> str:
     """The ending by which Keras knows this kind of file."""
     import h5py
 
+    if _checkpoint(path):
+        return ".index"
     if _saved_model(path):
         return ".savedmodel"
     if not os.path.isdir(path) and h5py.is_hdf5(path) and not _starts_with(path, b"PK"):
@@ -141,11 +157,22 @@ def _saved_model(path: str) -> Optional[str]:
     return folder if os.path.isfile(os.path.join(folder, "saved_model.pb")) else None
 
 
+def _checkpoint(path: str) -> Optional[str]:
+    """The prefix of the checkpoint that this is the prefix, a file or the folder of."""
+    prefix = re.sub(r"\.(index|data-\d+-of-\d+)$", "", path)
+    if prefix == path and os.path.isfile(path):
+        return None
+    prefixes = prefix, os.path.join(path, "variables"), os.path.join(path, "")
+    return next((each for each in prefixes if os.path.isfile(each + ".index")), None)
+
+
 def _alias(path: str) -> str:
     """The file under a name that Keras, which goes by endings, takes for what it is."""
     ending = _container(path)
     if ending == ".savedmodel":
         return os.path.join(_saved_model(path) or path, "variables", "variables")
+    if ending == ".index":
+        return _checkpoint(path) or path
     alias = os.path.abspath("file{}{}".format(len(os.listdir(".")), ending))
     if ending in (".keras", ".weights.h5") and write_renamed(path, alias):
         return alias
