@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kerasbridge.api import PathLike, convert
 from kerasbridge.errors import ConversionError
@@ -57,7 +57,7 @@ def assert_parity(
     choose a part of the model. The other arguments are those of `kerasbridge verify`.
     """
     __tracebackhide__ = True  # pytest then points at the caller's line
-    subject = getattr(converted, "engine", converted)  # of a model of the Keras API
+    subject: Any = getattr(converted, "engine", converted)  # of a model of the Keras API
     with _as_file(model, has_outputs=expect is not None) as file:
         path, function = split_function(file)
         source = Source(

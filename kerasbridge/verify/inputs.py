@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -57,18 +58,13 @@ class _Domain(NamedTuple):
 
 def generate(graph: Graph) -> list[Probe]:
     """The same probes for the same model, every time."""
-    domains = [_domain(graph, spec) for spec in graph.inputs]
-    model = Model(graph, "numpy")
-    scale, domains = _calibrate(model, domains)
-    return [
-        _draw(graph, domains, recipe._replace(scale=recipe.scale * scale), seed)
-        for seed, recipe in enumerate(_RECIPES)
-    ]
+    recipes, domains = _plan(graph)
+    return [_draw(graph, domains, recipe, seed) for seed, recipe in enumerate(recipes)]
 
 
 def sweep(graph: Graph, like: Probe) -> list[Probe]:
     """Rows like those of `like` that go through all token ids, or as many as is affordable."""
-    _, domains = _calibrate(Model(graph, "numpy"), [_domain(graph, spec) for spec in graph.inputs])
+    _, domains = _plan(graph)
     counts = {index: d.tokens for index, d in enumerate(domains) if d.is_ids and d.tokens}
     if not counts or not graph.splits_by_rows:
         return []
@@ -137,14 +133,37 @@ def _domain(graph: Graph, spec: Input) -> _Domain:
     return _Domain(vocabulary, padding, bool(tokens), is_sequence)
 
 
-def _calibrate(model: Model, domains: list[_Domain]) -> tuple[float, list[_Domain]]:
+def _plan(graph: Graph) -> tuple[list[_Recipe], list[_Domain]]:
+    """The recipes at a length and a scale that suit the model, and what its inputs may hold."""
+    model, domains = Model(graph, "numpy"), [_domain(graph, spec) for spec in graph.inputs]
+    longest = _longest(model, domains)
+    recipes = [recipe._replace(steps=min(recipe.steps, longest)) for recipe in _RECIPES]
+    scale, domains = _calibrate(model, domains, recipes[0])
+    return [recipe._replace(scale=recipe.scale * scale) for recipe in recipes], domains
+
+
+def _longest(model: Model, domains: list[_Domain]) -> int:
+    """An embedding of positions limits a length that the model's input leaves open."""
+    graph, most = model.graph, max(recipe.steps for recipe in _RECIPES)
+    if any(None in spec.declared[1:] for spec in graph.inputs):
+        low_ids = [domain._replace(tokens=domain.tokens and 2) for domain in domains]
+        for steps in (most, 12, 8, 4, 2):
+            with suppress(EngineError):
+                model.trace(_draw(graph, low_ids, _Recipe("", 1, steps), 0).inputs)
+                return steps
+    return most
+
+
+def _calibrate(
+    model: Model, domains: list[_Domain], recipe: _Recipe
+) -> tuple[float, list[_Domain]]:
     """The first scale at which few values saturate. Token ids get a smaller range if the model
     adds an offset that takes them out of its table."""
     graph, scores = model.graph, dict[float, list[float]]()
     for scale in _SCALES if any(domain.tokens is None for domain in domains) else _SCALES[:1]:
         while True:
             try:
-                probe = _draw(graph, domains, _RECIPES[0]._replace(scale=scale), 0)
+                probe = _draw(graph, domains, recipe._replace(scale=scale), 0)
                 values = model.trace(probe.inputs)
                 break
             except EngineError as error:

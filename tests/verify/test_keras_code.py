@@ -11,6 +11,7 @@ import pytest
 from kerasbridge import ConversionError, keras
 from kerasbridge.testing import assert_parity
 from kerasbridge.verify import verify
+from kerasbridge.verify.inputs import generate
 from tests.corpus import FIXTURES
 from tests.keras_files import dense, layer, recurrent, write_model
 from tests.verify.records import made_up, source
@@ -83,6 +84,20 @@ def test_a_model_of_the_keras_api_may_be_either_side(tmp_path):
             assert_parity(**arguments)
     with pytest.raises(ConversionError, match="Name its file first"):
         assert_parity(loaded)
+
+
+def test_generated_sequences_fit_an_embedding_of_positions(tmp_path):
+    class Places(keras.layers.Layer):
+        def __init__(self, **options):
+            super().__init__(**options)
+            self.table = keras.layers.Embedding(10, 2)
+
+        def call(self, x):
+            return x + self.table(keras.ops.arange(keras.ops.shape(x)[1]))
+
+    path = write_model(tmp_path / "m.h5", (None, 2), layer("Places", "places", (10, 2)))
+    probes = generate(source(path, custom_objects={"Places": Places}).graph())
+    assert [probe.inputs[0].shape[1] for probe in probes] == [8, 8, 8, 1]
 
 
 ARCHITECTURE = """
