@@ -160,6 +160,7 @@ class Layer(tracking.Trackable):
             if not getattr(initializer, "random", False):
                 weight.array = weight.fitting(initializer(tuple(shape), dtype=dtype))
         own.variables.append(weight)
+        own.held[weight] = None
         return weight
 
     add_variable = add_weight
@@ -232,7 +233,7 @@ class Layer(tracking.Trackable):
         order = {key: place for place, key in enumerate(self._bridge.held)}
         variables = [*self._bridge.variables, *made]
         if made:
-            variables.sort(key=lambda x: order.get(id(x), len(order)))
+            variables.sort(key=lambda x: order.get(x, len(order)))
         return sorted(dict.fromkeys(variables), key=lambda x: not x.trainable)
 
     def _gathered(self, own: Iterable[Any], of: Callable[["Layer"], list[Any]]) -> list[Any]:
@@ -250,7 +251,7 @@ class Layer(tracking.Trackable):
             if not isinstance(variable, SlotWeight):
                 variable.trainable = trainable
                 self._bridge.variables.append(variable)
-                self._bridge.held.pop(id(variable), None)
+                self._bridge.held.pop(variable, None)
 
     @property
     def non_trainable_weights(self) -> list[Any]:

@@ -14,6 +14,7 @@ from kerasbridge.keras.modelling.model import Model
 from kerasbridge.keras.modelling.network import InputLayer
 from kerasbridge.keras.modelling.sequential import Sequential
 from kerasbridge.keras.modelling.symbols import Node, Symbol
+from kerasbridge.keras.unsupported import module_at
 from kerasbridge.reader.containers import is_fused, json_text
 from kerasbridge.reader.dialects import architecture_of
 from kerasbridge.reader.dialects.first_releases import function_name
@@ -50,14 +51,12 @@ def load_model(
     with names.CustomObjectScope(custom_objects):
         model = _opened(raw, filling.label(filepath))
         if compile:
-            scope = names.in_scope()
-
-            def compiled(evaluation: Any) -> Any:
-                with names.CustomObjectScope(scope):
-                    return evaluation.Compiled.from_file(raw)
-
-            model._bridge.compiled = compiled
+            model._bridge.compiled = names.for_later(_compiled_as_in, replace(raw, weights=None))
     return model
+
+
+def _compiled_as_in(raw: RawModel) -> Any:
+    return module_at("keras.evaluation").Compiled.from_file(raw)
 
 
 def model_from_json(json_string: str | bytes, custom_objects: Any = None) -> Model:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
@@ -21,7 +22,7 @@ from kerasbridge.keras.modelling.runners import Runners
 from kerasbridge.keras.modelling.symbols import Node, Symbol, has_symbols, kind_of
 from kerasbridge.keras.modelling.tracking import parts_of
 from kerasbridge.keras.tensors import Tensor, unwrap
-from kerasbridge.keras.unsupported import refuse
+from kerasbridge.keras.unsupported import module_at, refuse
 from kerasbridge.reader.dialects.releases import Release, Writer
 from kerasbridge.reader.raw import RawModel
 from kerasbridge.reader.spec import CUSTOM_MODEL, OPERATION, LayerSpec, ModelSpec
@@ -40,7 +41,6 @@ class ModelState(state.LayerState):
     compiled: Any = None
     recompiled: bool = False  # by the program, so no longer as its file says
     runners: Runners = field(default_factory=Runners)
-    last: tuple[Any, ...] = (None, -1, None)  # the last input's shape, `seen` and the runner
 
 
 class Model(Layer):
@@ -361,7 +361,7 @@ class Model(Layer):
     ) -> Any:
         """The outputs as arrays. Nothing is printed, and no callback is called."""
         own = self._bridge
-        shape, seen, runner = own.last
+        shape, seen, runner = own.runners.last
         if type(x) is ndarray and x.shape == shape and seen == state.changes and not steps:
             runner.calls += 1
             if runner.calls < runner.patience:
@@ -374,7 +374,7 @@ class Model(Layer):
         runner = own.runners.get(self, arrays)
         outputs = self._nested(runner.run(arrays, batch_size))
         if runner.is_plain and arrays[0] is x and isinstance(outputs, ndarray | list):
-            own.last = x.shape, own.runners.seen, runner
+            own.runners.last = x.shape, own.runners.seen, runner
         return outputs
 
     def predict_on_batch(self, x: Any) -> Any:
@@ -423,22 +423,15 @@ class Model(Layer):
         save_weights(self, filepath, *args, **options)
 
     def compile(self, *args: Any, **options: Any) -> None:
-        scope = names.in_scope()
-
-        def compiled(evaluation: Any) -> Any:
-            with names.CustomObjectScope(scope):
-                return evaluation.Compiled(*args, **options)
-
-        self._bridge.compiled, self._bridge.recompiled = compiled, True
+        self._bridge.compiled = names.for_later(_compiled, *args, **options)
+        self._bridge.recompiled = True
 
     @property
     def _compiled(self) -> Any:
         """Made at its first use, since most programs only predict."""
-        from kerasbridge.keras import evaluation
-
         own = self._bridge
-        if callable(own.compiled):
-            own.compiled = own.compiled(evaluation)
+        if isinstance(own.compiled, partial):
+            own.compiled = own.compiled()
         if own.compiled is None:
             raise RuntimeError("You must compile your model before evaluating it.")
         return own.compiled
@@ -499,3 +492,7 @@ def _is_one_input(x: Any) -> bool:
 def _is_bare(x: Any) -> bool:
     """Whether it is only values: nothing symbolic or traced, and no mask."""
     return not isinstance(x, Tensor) or (not x.is_traced and x._keras_mask is None)
+
+
+def _compiled(*args: Any, **options: Any) -> Any:
+    return module_at("keras.evaluation").Compiled(*args, **options)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar, Token
+from functools import partial
 from typing import Any, TypeVar
 
 from kerasbridge.errors import ConversionError
@@ -52,6 +53,16 @@ def get_registered_name(thing: Any) -> str:
 
 def in_scope() -> dict[str, Any]:
     return {**_registered, **(_scoped.get() or {})}
+
+
+def for_later(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> partial[T]:
+    """A call that will find the names that are in scope now."""
+    return partial(_in_scope_of, in_scope(), partial(function, *args, **kwargs))
+
+
+def _in_scope_of(objects: Mapping[str, Any], call: Callable[[], T]) -> T:
+    with CustomObjectScope(objects):
+        return call()
 
 
 def find(name: str) -> Any:

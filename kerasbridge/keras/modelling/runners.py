@@ -1,7 +1,7 @@
 """A model's engines: one for its declared inputs, and others where its code needs the sizes."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.keras.modelling import state
@@ -23,6 +23,7 @@ Shapes = tuple[Shape, ...]  # empty for the declared ones
 class Runners:
     def __init__(self) -> None:
         self.seen = -1  # `state.changes` when they were last known to be up to date
+        self.last: tuple[Any, ...] = None, -1, None  # the last input's shape, `seen`, its runner
         self._made: dict[Shapes, Runner | ConversionError] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:

@@ -152,6 +152,11 @@ class Runner:
                 self.engine, self.patience = Engine(self.engine.graph), float("inf")
 
 
+class _Calls(dict[Any, Any]):
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Calls, ()  # a copy of the layer lowers its own
+
+
 def call_on_arrays(layer: "Layer", args: Any, kwargs: dict[str, Any]) -> Any:
     """One call of a layer, as a graph that is kept for the next call on such arrays."""
     tensors = [x for x in leaves([args, kwargs]) if isinstance(x, Tensor)]
@@ -161,7 +166,7 @@ def call_on_arrays(layer: "Layer", args: Any, kwargs: dict[str, Any]) -> Any:
         lambda x: x._keras_mask is None if isinstance(x, Tensor) else [x], [args, kwargs]
     )
     key = state.changes, repr(outline), *((x.shape, x.dtype) for x in arrays)
-    calls = layer._bridge.cache.setdefault("calls", {})
+    calls = layer._bridge.cache.setdefault("calls", _Calls())
     if calls and next(iter(calls))[0] != state.changes:
         calls.clear()
     runner, structure = calls.get(key) or remember(

@@ -28,7 +28,7 @@ class LayerState:
     settings: dict[str, Any] = field(default_factory=dict)  # of those that every layer takes
     nodes: list["Node"] = field(default_factory=list)
     variables: list[Any] = field(default_factory=list)  # of a user's class
-    held: dict[int, Any] = field(default_factory=dict)  # layers and variables, as they were added
+    held: dict[Any, None] = field(default_factory=dict)  # layers and variables, as they were added
     writer: Writer | None = None  # of the weights that its model has loaded
     changed: int = 0  # `changes` at the last change of its weights
     # Of Keras' own classes

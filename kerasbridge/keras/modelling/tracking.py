@@ -49,7 +49,7 @@ def watched(state: LayerState, value: Any) -> Any:
 
 def note(state: LayerState, value: Any) -> None:
     for _, thing in held_by(value, ""):
-        state.held.setdefault(id(thing), thing)
+        state.held.setdefault(thing)
 
 
 def held_by(value: Any, path: str, by_key: bool = False) -> Iterator[tuple[str, Any]]:
@@ -75,7 +75,7 @@ def parts_of(layer: Trackable, kind: type, keras3: bool) -> dict[Any, list[str]]
     if not keras3:
         return found
     places = {key: place for place, key in enumerate(layer._bridge.held)}
-    return dict(sorted(found.items(), key=lambda item: places.get(id(item[0]), len(places))))
+    return dict(sorted(found.items(), key=lambda item: places.get(item[0], len(places))))
 
 
 def nested(value: Any, replace: Callable[[Any], Any]) -> Any:

@@ -163,6 +163,8 @@ def _plain(value: object) -> Any:
     """Lists for tuples, arrays and shapes, and Python's numbers for NumPy's."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
+    if isinstance(value, int) and not isinstance(value, bool):
+        return int(value)
     if hasattr(value, "as_list"):
         value = value.as_list()
     if isinstance(value, int) and not isinstance(value, bool):

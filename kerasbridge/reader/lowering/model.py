@@ -176,6 +176,9 @@ def computation(graph: Graph | None) -> list[tuple[Any, ...]]:
         numbers.update((name, len(numbers)) for name in node.outputs)
         wiring = [numbers[name] if name else None for name in node.inputs]
         scalars = [array.item() for array in node.op.weights.values() if not array.ndim]
-        return node.layer, node.op.kind, node.op.settings(), wiring, repr(scalars)
+        settings = [
+            computation(x) if isinstance(x, Graph) else x for x in node.op.settings().values()
+        ]
+        return node.layer, node.op.kind, settings, wiring, repr(scalars)
 
     return [describe(node) for node in graph.nodes if needed.intersection(node.outputs)]
