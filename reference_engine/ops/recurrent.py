@@ -214,11 +214,11 @@ class Recurrent(TrainableOp, Recurrence):
             found[role] = self.product(kernel[..., columns], bias, of_state=True)
         return found
 
-    def _input_share(self, x: Tensor) -> Tensor:
+    def input_share(self, x: Tensor) -> Tensor:
         return apply(self.derived("products", self.products)["from_input"], x, role="from_input")
 
-    def step_graph(self, rank: int = 0) -> Graph:
-        """The traced step, for states with `rank` axes between the batch and the units."""
+    def traced_cell(self, gate: Unary, act: Unary) -> Callable[..., Outputs]:
+        """The traced step with these activations, which takes `input_share` and the state."""
         products = self.derived("products", self.products)
 
         def times(blocks: int | slice) -> Unary:
@@ -226,22 +226,21 @@ class Recurrent(TrainableOp, Recurrence):
             product = partial(apply, products[role], role=role)
             return product if isinstance(blocks, int) else lambda h: Columns(product(h), self.units)
 
-        gate, act = (partial(apply, Activate(a)) for a in self.activations)
         step = self.cell(times, partial(Activated, gate), act)
+        return lambda x, *state: step(Columns(x, self.units), state)
+
+    def step_graph(self, rank: int = 0) -> Graph:
+        """The traced step, for states with `rank` axes between the batch and the units."""
+        step = self.traced_cell(*(partial(apply, Activate(a)) for a in self.activations))
         space: Shape = tuple(free(f"axis_{axis}") for axis in range(rank))
         states = dict.fromkeys(self.state_names, (*space, self.units))
-        return traced_step(
-            lambda x, *state: step(Columns(x, self.units), state),
-            (*space, self.weights["bias"].size),
-            states,
-            self.dtype,
-        )
+        return traced_step(step, (*space, self.weights["bias"].size), states, self.dtype)
 
     def decompose(self, x: Tensor, mask: Tensor | None = None, *initial: Tensor) -> Outputs:
         step = self.derived("step", partial(self.step_graph, x.ndim - 3))
         loop = {field.name: getattr(self, field.name) for field in fields(Recurrence) if field.repr}
         return replace_node(
-            Scan(step, **loop, dtype=self.dtype), self._input_share(x), mask, *initial
+            Scan(step, **loop, dtype=self.dtype), self.input_share(x), mask, *initial
         )
 
 
@@ -402,6 +401,6 @@ class ConvLSTM(LSTM, Windowed):
             dtype=self.dtype,
         )
 
-    def _input_share(self, x: Tensor) -> Tensor:
-        frames = super()._input_share(x.reshape(-1, *x.shape[2:]))
+    def input_share(self, x: Tensor) -> Tensor:
+        frames = super().input_share(x.reshape(-1, *x.shape[2:]))
         return frames.reshape(*x.shape[:2], *frames.shape[1:])

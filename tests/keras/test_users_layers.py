@@ -151,11 +151,19 @@ def derived(k, tf):
     def over_steps(x):
         return tf.nn.softmax(x, axis=1)
 
+    def bent(x):
+        return tf.tanh(x) + x / 4
+
     x = k.Input((5, 4))
     y = Doubled(3)(k.layers.Masking()(x))
     product, total = Pair()([x, k.layers.Dense(4, over_steps)(x)])
     each = k.layers.TimeDistributed(k.layers.Dense(3, over_steps))(product)
-    return k.Model(x, [Renamed(2)(y), total, each]), [Doubled, Renamed, Pair, over_steps], X
+    loops = [
+        k.layers.LSTM(2, activation=bent)(y),
+        k.layers.GRU(2, recurrent_activation=over_steps)(y),
+    ]
+    outputs = [Renamed(2)(y), total, each, *loops]
+    return k.Model(x, outputs), [Doubled, Renamed, Pair, over_steps, bent], X
 
 
 def subclassed(k, tf):

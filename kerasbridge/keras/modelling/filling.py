@@ -214,11 +214,12 @@ def get_weights(layer: Layer) -> list[np.ndarray]:
 def set_weights(layer: Layer, arrays: Sequence[Any]) -> None:
     """A layer that has no weights yet is from the release that these arrays are from."""
     writer = next((_writers[id(array)] for array in arrays if id(array) in _writers), None)
+    known = release.current() if release.stated or release.has_weights else None
     layers = layer._flatten_layers()
     with all_or_nothing(layers):
         for part in layers:
-            if not part._bridge.arrays and writer:
-                part._bridge.writer = writer
+            if not part._bridge.arrays:
+                part._bridge.writer = writer or part._bridge.writer or known
             part._bridge.cache["used"] = isinstance(layer, Model) or part._was_used()
             part._bridge.touch()
         weights = _in_order(layer)

@@ -129,12 +129,9 @@ def applied(layer: Layer, x: Any) -> Tensor:
     return rest(activate(x, held))
 
 
-def for_cell(layer: Layer, key: str) -> Activation:
-    layer.get(key)
-    activation = resolve(layer, key)
-    if not isinstance(activation, Activation):
-        raise Blocker(f"its {key} is not one that a recurrent cell can run")
-    return activation
+def for_cell(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
+    layer.get(key)  # a cell has no default
+    return resolve(layer, key)
 
 
 def _relu(layer: Layer) -> Activation | Callable[[Tensor], Tensor]:

@@ -1,6 +1,7 @@
 """Recurrent layers, cells and Bidirectional."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from kerasbridge.gates import fuse_gru_biases
 from kerasbridge.reader.dialects.first_releases import names_of
 from kerasbridge.reader.lowering import windows
-from kerasbridge.reader.lowering.activations import for_cell
+from kerasbridge.reader.lowering.activations import activate, for_cell
 from kerasbridge.reader.lowering.core import bias_of
 from kerasbridge.reader.lowering.layer import Blocker, Layer, WeightsBlocker
 from kerasbridge.reader.lowering.registry import CELLS, lowers
@@ -17,11 +18,13 @@ from kerasbridge.reader.lowering.users_cells import (
     has_own_output,
     keras_states,
     users_cell,
+    with_activations,
 )
 from kerasbridge.reader.spec import LayerSpec
+from reference_engine.functions.activations import Activation
 from reference_engine.ir.shapes import BATCH, STEPS, Shape
 from reference_engine.ops import Recurrence, Scan
-from reference_engine.ops.recurrent import GRU, LSTM, ConvLSTM, Recurrent, SimpleRNN
+from reference_engine.ops.recurrent import GRU, LSTM, ConvLSTM, SimpleRNN
 from reference_engine.tracing import Tensor, apply_all
 from reference_engine.tracing.sequences import MERGES
 from reference_engine.utils.trees import leaves
@@ -35,7 +38,7 @@ class Feed(NamedTuple):
     initial: list[Any]
 
 
-def _cell(layer: Layer) -> Recurrent:
+def _cell(layer: Layer, step: Shape) -> Recurrence:
     """The op for a layer or cell, before its direction and outputs are set."""
     if layer.spec.problem:
         raise WeightsBlocker(layer.spec.problem)
@@ -43,9 +46,10 @@ def _cell(layer: Layer) -> Recurrent:
     layer.ignore("implementation consume_less unit_forget_bias use_cudnn")
     layer.require_deterministic("dropout", "recurrent_dropout")
     options: dict[str, Any] = {"use_bias": bool(layer.get("use_bias", True))}
-    options["activation"] = for_cell(layer, "activation")
+    functions: dict[str, Any] = {"activation": for_cell(layer, "activation")}
     if kind != "SimpleRNN":
-        options["gate_activation"] = for_cell(layer, "recurrent_activation")
+        functions["gate_activation"] = for_cell(layer, "recurrent_activation")
+    held = {key: f for key, f in functions.items() if isinstance(f, Activation)}
     size: tuple[int, ...] = ()
     op: Any = {"SimpleRNN": SimpleRNN, "LSTM": LSTM, "GRU": GRU}.get(kind, ConvLSTM)
     if op is ConvLSTM:
@@ -68,7 +72,12 @@ def _cell(layer: Layer) -> Recurrent:
         layer.note("no reset_after key, which means False")
     if size and layer.rules.theano:
         _centre_even_kernels(options, weights)
-    return op(kernel.shape[-2], units, **options, **layer.holding(**weights))
+    cell = op(kernel.shape[-2], units, **options, **held, **layer.holding(**weights))
+    if held == functions:
+        return cell
+    traced = functions | {key: partial(activate, activation=f) for key, f in held.items()}
+    gate = traced.get("gate_activation", traced["activation"])
+    return with_activations(layer, cell, step, gate, traced["activation"])
 
 
 def _centre_even_kernels(options: dict[str, Any], weights: dict[str, np.ndarray]) -> None:
@@ -86,7 +95,7 @@ def _cells(layer: Layer, step: Shape) -> list[Recurrence]:
     if layer.spec.lowering:
         return [users_cell(layer, step)]
     if layer.kind not in ("RNN", "StackedRNNCells"):
-        return [_cell(layer)]
+        return [_cell(layer, step)]
     cells: list[Recurrence] = []
     for spec in layer.spec.children:
         inner = layer.inner(spec)
@@ -107,7 +116,7 @@ def one_step(layer: Layer) -> list[Any]:
     )
     if layer.kind == "StackedRNNCells" or not states:
         raise Blocker("it converts only inside a recurrent layer", layer.spec.name, layer)
-    y, *states = apply_all(_cell(layer), x[:, None], None, *states, role="")
+    y, *states = apply_all(_cell(layer, x.dims[1:]), x[:, None], None, *states, role="")
     layer.finish()
     return [y, states]
 

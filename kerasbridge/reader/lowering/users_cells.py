@@ -1,14 +1,15 @@
-"""A recurrent cell of the user's own, as a Scan of its traced step."""
+"""A recurrent cell with code of the user's in it, as a Scan of its traced step."""
 
-from collections.abc import Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from kerasbridge.reader.lowering.layer import Blocker, Layer
+from reference_engine.functions.cells import Unary
 from reference_engine.ir.graph import Graph, Input, needed_nodes
-from reference_engine.ir.shapes import BATCH, Shape, TensorType, fixed
-from reference_engine.ops import Recurrence, Scan
+from reference_engine.ir.shapes import BATCH, STEPS, Shape, TensorType, fixed
+from reference_engine.ops import Recurrence, Recurrent, Scan
 from reference_engine.tracing import Tensor
 from reference_engine.utils.arrays import Array
 from reference_engine.utils.trees import leaves
@@ -18,13 +19,31 @@ _OUTPUT = "output"  # a Scan gives its first state, so another output has to be 
 
 
 def users_cell(layer: Layer, step: Shape) -> Scan:
-    """`state_shapes` in the cell's settings are without the batch axis, as `step` is."""
-    shapes = {"x": tuple(fixed(size, "an axis of a cell's input") for size in step)}
-    shapes |= {f"state_{n}": tuple(shape) for n, shape in enumerate(layer.get("state_shapes"))}
+    def call(x: Tensor, *states: Tensor) -> Any:
+        return layer.context.lower(layer.inner(layer.spec, x, list(states)))
+
+    return _scan_of(layer, call, step, layer.get("state_shapes"))
+
+
+def with_activations(layer: Layer, cell: Recurrent, step: Shape, gate: Unary, act: Unary) -> Scan:
+    """One of Keras' cells, with activations that its op cannot hold."""
+
+    def call(x: Tensor, *states: Tensor) -> Any:
+        new = leaves(cell.traced_cell(gate, act)(cell.input_share(x), *states))
+        return new[0], new
+
+    shapes = cell.state_shapes((BATCH, STEPS, *step))
+    return _scan_of(layer, call, step, [shape[1:] for shape in shapes])
+
+
+def _scan_of(layer: Layer, call: Callable[..., Any], step: Shape, states: Sequence[Shape]) -> Scan:
+    """`call` gives an output and the next states. The shapes are without the batch axis."""
+    named = {"x": step} | {f"state_{n}": shape for n, shape in enumerate(states)}
+    shapes = {name: [fixed(n, "an axis of a cell") for n in shape] for name, shape in named.items()}
     inputs = [Input(name, (BATCH, *shape)) for name, shape in shapes.items()]
     with layer.context.inner_graph() as builder:
-        x, *states = (Tensor(builder, builder.define(i.name, TensorType(i.shape))) for i in inputs)
-        results = leaves(layer.context.lower(layer.inner(layer.spec, x, states)))
+        given = (Tensor(builder, builder.define(i.name, TensorType(i.shape))) for i in inputs)
+        results = leaves(call(*given))
         if len(results) != len(inputs):
             raise Blocker(f"its cell gives {len(results)} tensors, not one output and its states")
         y, *new = (layer.tensor(value).astype(float) for value in results)
