@@ -44,9 +44,9 @@ def label(file: File) -> str:
     return str(path_of(file) or "<file>")
 
 
-def read(file: File) -> RawModel:
+def read(file: File, reader: Callable[[Path], RawModel] = containers.read) -> RawModel:
     with on_disk(file, "<file>") as path:
-        return containers.read(Path(path))
+        return reader(Path(path))
 
 
 def load_weights(
@@ -56,8 +56,10 @@ def load_weights(
     skip_mismatch: bool = False,
     by: WeightsBy | None = "order",
     keras_version: str | None = None,
+    stored: RawModel | None = None,
 ) -> Loaded:
-    stored = read(file)
+    """`stored` is the model's share of the file, if that holds more."""
+    stored = stored or read(file, containers.read_weights)
     if stored.weights is None:
         raise ConversionError(f"{label(file)} holds an architecture but no weights.")
     weights = replace(stored.weights, states={})
