@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from kerasbridge.keras.functions.listing import functions_by_module
+from kerasbridge.keras.signatures import CLASS_NAMES, LAYER_FUNCTIONS
 from kerasbridge.reader.lowering import supported_layers
 from kerasbridge.reader.lowering.operators import keras_ops, tf_functions, tf_kernels
 from kerasbridge.reader.lowering.registry import LOWERINGS, REFUSED
@@ -61,6 +63,16 @@ The nodes that `x * 2`, slicing and function calls leave in a model.
 | TFOpLambda, SlicingOpLambda | {functions} |
 | TensorFlowOpLayer | {kernels} |
 
+## The Keras API
+
+What programs and users' own layers can use. Each layer takes its arguments as any
+release since Keras 1.0 spelt them, and a default is that of the release that wrote the weights.
+`tf` also has the functions of `tf.math`.
+
+| Module | Names |
+|---|---|
+{api}
+
 ## NumPy functions in custom layers
 
 {numpy}
@@ -78,7 +90,10 @@ def page() -> str:
         families[module.split(".")[3].replace("_", " ").capitalize()].append(name)
     for name, reason in REFUSED.items():
         reasons[reason[0].upper() + reason[1:]].append(name)
+    layers = {*CLASS_NAMES, *LAYER_FUNCTIONS, "Input", "Layer", "Wrapper"} - REFUSED.keys()
+    api: dict[str, Iterable[str]] = {"keras.layers": layers, **functions_by_module()}
     return PAGE.format(
+        api="\n".join(f"| `{module}` | {listed(names)} |" for module, names in api.items()),
         count=len(supported_layers()),
         layers="\n".join(f"| {key} | {listed(names)} |" for key, names in sorted(families.items())),
         refused="\n".join(f"| {listed(names)} | {why} |" for why, names in reasons.items()),
