@@ -208,7 +208,11 @@ def _connected(spec: ModelSpec, layers: Mapping[str, Layer]) -> tuple[list[Symbo
 
     for part, index, call in schedule(spec):
         layer = layers[part.name]
-        nodes[part.name, index] = node = Node(layer, *map_leaves(symbol, (call.args, call.kwargs)))
+        args, kwargs = map_leaves(symbol, (call.args, call.kwargs))
+        if not args:  # Keras 3 records a call by keywords as it was made
+            first = next((key for key in ("query", "inputs") if key in kwargs), next(iter(kwargs)))
+            args = [kwargs.pop(first)]
+        nodes[part.name, index] = node = Node(layer, args, kwargs)
         if layer._has_code():
             node.resolve()  # which builds it
     for (name, _), node in sorted(nodes.items(), key=lambda item: item[0]):

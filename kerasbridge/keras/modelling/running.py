@@ -67,12 +67,17 @@ def lower_layers(
         for some in reversed(alike.values())
     )
     chosen = next(readings)
-    for other in (reading for reading in readings if reading.graph):
-        if chosen.graph:
-            require_same(chosen, other, other.walk.release)
-        else:
+    for other in filter(_is_possible, readings):
+        if not _is_possible(chosen):
             chosen = other
+        elif chosen.graph:
+            require_same(chosen, other, other.walk.release)
     return chosen
+
+
+def _is_possible(reading: Lowered) -> bool:
+    """Whether the weights fit, and the release had the classes and activations."""
+    return not any(failure.about_weights or failure.custom_name for failure in reading.failures)
 
 
 def graph_of(lowered: Lowered, root: "Layer") -> Graph:
