@@ -23,6 +23,8 @@ BORROWED = {
         "keras.config": "backend epsilon floatx image_data_format image_dim_ordering set_epsilon "
         "set_floatx set_image_data_format set_image_dim_ordering",
         "tensorflow.sessions": "get_session",
+        "keras.modelling.function": "function learning_phase symbolic_learning_phase",
+        "keras.modelling.state": "reset_uids",
     },
     "keras.config": {"keras.mixed_precision": "dtype_policy set_dtype_policy"},
     "keras.models": {"keras.layers": "Input InputLayer Layer"},

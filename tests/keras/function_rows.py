@@ -166,6 +166,7 @@ TENSORFLOW = [
     [v1.where(n > 1, v, -v), v1.nn.softmax(x, dim=1), v1.nn.dropout(x, keep_prob=1.0)]
     [v1.matrix_band_part(x, -1, 0), v1.matrix_transpose(x), v1.squeeze(v[:, None], squeeze_dims=[1])]
     [v1.nn.in_top_k(v, n, 2), v1.nn.softmax_cross_entropy_with_logits_v2(u, x)]
+    [v1.div(x, u), v1.div(i, 2)]
     v1.depth_to_space(v1.space_to_depth(image, 2), 2)
     v1.nn.conv2d(image, filter=k2, strides=[1, 1, 1, 1], padding='SAME', use_cudnn_on_gpu=True)
     """),
@@ -282,6 +283,13 @@ IN_LAYERS = lines("""
     [ops.roll(v[0], 1), ops.append(v, v), ops.take_along_axis(v, n), ops.take(v, n)]
     [tf.nn.l2_loss(x), tf.reduce_sum(x), tf.norm(x), tf.norm(x, 1), tf.argmax(v), K.mean(x)]
     [tf.cond(tf.reduce_sum(x) > 0, lambda: x, lambda: y), ops.cond(False, lambda: x, lambda: y)]
+    [K.binary_crossentropy(u, u * u), K.categorical_crossentropy(u, x, from_logits=True)]
+    [ops.binary_crossentropy(u, x, True), ops.categorical_crossentropy(u, u * u)]
+    K.rnn(lambda t, h: (t * h[0], [K.tanh(t + h[0])]), x, [v])
+    K.rnn(lambda t, h: (t * h[1] + v, [h[0] + K.dot(t, K.constant(table[:3]))]), x, [v], True, b, [v * v])
+    K.rnn(lambda t, h: (t[:, :2], [h[0] * 2]), x, [v], mask=b, zero_output_for_mask=True)
+    K.rnn(lambda t, h: (t * K.cast(n, 'float32')[:, None], []), s, [], mask=s[..., 0] > 0)
+    K.rnn(lambda t, h: (t + K.cast(h[0], 'float32')[:, None], [h[0] + 1]), tf.transpose(s, [1, 0, 2]), [n], time_major=True)
     K.switch(K.sum(x) < 0, x, lambda: y)
     tf.transpose(tf.map_fn(lambda t: t * tf.reduce_sum(t, 0), tf.transpose(s, [1, 0, 2])), [1, 0, 2])
     K.map_fn(lambda pair: (pair[0] + pair[1], pair[0]), (K.transpose(v), K.transpose(v)))
@@ -305,6 +313,7 @@ EAGER_ONLY = lines("""
     [x[b], x[0, tf.constant(1)], tf.gather([1, 2, 3], [2]), tf.gather(x, tf.argmax(n))]
     tf.image.convert_image_dtype(tf.image.rgb_to_grayscale(tf.cast(image * 255, 'uint8')), 'float32')
     [tf.image.resize(tf.cast(image[0] * 9, 'uint8'), (3, 3), m) for m in ('nearest', 'area')]
+    [K.sparse_categorical_crossentropy(i, u), ops.sparse_categorical_crossentropy(i, x, True)]
     [K.eval(x), K.get_value(K.variable([1, 2])), K.batch_get_value([x]), ops.convert_to_numpy(x)]
     [K.standardize_dtype(x.dtype) == 'float32', K.count_params(x), K.is_sparse(x), K.is_keras_tensor(x), K.cast_to_floatx(np.ones(2))]
     [tf.is_tensor(x), tf.is_tensor(row), ops.is_tensor(x), int(n[0]), float(x[0, 0, 0]), len(x)]
@@ -319,17 +328,19 @@ BY_RELEASE = [
     *each("None [2,1] 1", "K.batch_dot(s, v, #)"),
     *each("[1,2] 1", "K.batch_dot(v, s, #)"),
     *each("[2,2] [2,3]", "K.batch_dot(s, h, #)"),
-    *each("valid same causal", "K.conv1d(x, K.constant(k1), padding='#')"),
+    *each("valid same causal", "K.conv1d(x, K.variable(k1), padding='#')"),
     *lines("""
     K.batch_dot(v, v * v, 1)
     K.batch_dot(h, s, [3, 2])
-    K.conv2d(image, K.constant(k2), padding='same')
+    K.conv2d(image, K.variable(k2), padding='same')
     K.l2_normalize(x * 1e-5, axis=-1)
     [K.hard_sigmoid(x * 2), activations.hard_sigmoid(x * 2), K.relu(x, 0.1, 0.5), K.sqrt(x)]
     [activations.softmax(x), activations.relu(x, alpha=0.2), K.dot(x, K.constant(w))]
     tf.where(v[0] > 0, s[0], -s[0])
     K.switch(v[0] > 0, s[0], -s[0])
     tf.image.resize(image, [4, 9])
+    K.rnn(lambda t, h: [(z, [z]) for z in [t + h[0]]][0], x, [v], mask=b[..., None])[:2]
+    K.binary_crossentropy(u, u * u)
     """),
 ]
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import kerasbridge
+from kerasbridge import keras as ours
 from kerasbridge.keras import activations, backend, ops, tensorflow
 from kerasbridge.keras.functions.listing import functions_by_module
 from kerasbridge.keras.tensors import Tensor, unwrap, wrap
@@ -111,6 +112,16 @@ def test_as_operator_nodes(row):
     inputs = {n: keras.Input(a.shape[1:], dtype=a.dtype.name) for n, a in feeds.items()}
     outputs = evaluate(row, real().modules, inputs)
     model = kerasbridge.from_keras(keras.Model(list(inputs.values()), outputs))
+    assert_same(flat(model.predict(list(feeds.values()))), expected(row))
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+@pytest.mark.parametrize("row", [*rows.TENSORFLOW, *rows.BACKEND, *rows.OPS])
+def test_in_the_functional_api(row):
+    feeds = feeds_of(row)
+    inputs = {n: ours.Input(a.shape[1:], dtype=a.dtype.name) for n, a in feeds.items()}
+    model = ours.Model(list(inputs.values()), evaluate(row, OURS, inputs))
     assert_same(flat(model.predict(list(feeds.values()))), expected(row))
 
 

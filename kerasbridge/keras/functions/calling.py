@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from inspect import BoundArguments
-from typing import Any, NamedTuple
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -30,9 +31,10 @@ _DIVIDE = ELEMENTWISE["divide"]
 _CONVERSIONS = ("cast", "convert_to_tensor")
 
 
-class TopK(NamedTuple):
-    values: Tensor
-    indices: Tensor
+class TopK(tuple[Tensor, ...]):
+    """Not a named tuple, which could not be rebuilt from its items as other trees are."""
+
+    values, indices = property(itemgetter(0)), property(itemgetter(1))
 
 
 def exposed(
@@ -44,6 +46,8 @@ def exposed(
     def call(*args: Any, **kwargs: Any) -> Any:
         given = leaves([args, kwargs])
         if (symbolic := symbolic_among(given)) is not None:
+            if not args:  # a layer's inputs are its first argument
+                return symbolic.record(lambda named: call(**named), (kwargs,), {})
             return symbolic.record(call, args, kwargs)
         try:
             operands, named = map_leaves(_operand, (args, kwargs))
@@ -64,7 +68,7 @@ def exposed(
         if not isinstance(result, list):
             return _tensor(result, dtype, types)
         parts = [_tensor(part, None, types) for part in result]
-        return TopK(*parts) if name == "top_k" else parts
+        return TopK(parts) if name == "top_k" else parts
 
     call.__name__ = call.__qualname__ = name
     vars(call).update(computed_by=function)

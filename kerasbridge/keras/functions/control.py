@@ -1,5 +1,6 @@
 """The functions that take Python functions, or choose between tensors."""
 
+from operator import itemgetter
 from typing import Any
 
 from kerasbridge.errors import NotSupportedError
@@ -48,7 +49,7 @@ def switch(condition: Any, then_expression: Any, else_expression: Any) -> Any:
     if not rank:
         return cond(condition, then_expression, else_expression)
     # Keras leaves a vector to `tf.where`, whose two versions line it up with different axes.
-    choose = _where if rank == 1 else _select
+    choose = _where if rank == 1 and not release.rules().switch_selects_rows else _select
     return choose(condition, _result(then_expression), _result(else_expression))
 
 
@@ -68,7 +69,7 @@ def map_fn(fn: Function, elems: Any, *args: Any, **how_to_loop: Any) -> Any:
         raise NotSupportedError("map_fn does not take symbolic tensors; call it in a Lambda layer.")
     tensors = map_leaves(as_tensor, elems)
     first: Tensor = leaves(tensors)[0]
-    rows = [fn(map_leaves(lambda x, n=n: x[n], tensors)) for n in range(len(first))]
+    rows = [fn(map_leaves(itemgetter(n), tensors)) for n in range(len(first))]
     return _zipped(lambda *parts: _stack(parts), *rows)
 
 
@@ -82,5 +83,5 @@ class _Random(Tensor):
         self._name = name
 
     @property
-    def value(self) -> Any:  # type: ignore[override]
+    def value(self) -> Any:
         raise NotSupportedError(f"{self._name} is active at inference, so its result is random.")

@@ -1,6 +1,6 @@
 """`keras.ops`."""
 
-from kerasbridge.keras.functions import control, values
+from kerasbridge.keras.functions import control, entropies, values
 from kerasbridge.keras.functions.keras_names import functions_of
 from kerasbridge.keras.tensors import Function
 from kerasbridge.keras.unsupported import fallback
@@ -8,6 +8,7 @@ from kerasbridge.reader.lowering.operators import keras_ops
 
 FUNCTIONS: dict[str, Function] = {
     **functions_of("keras.ops", keras_ops.FUNCTIONS),
+    **entropies.FUNCTIONS,
     "cond": control.cond,
     "convert_to_numpy": values.convert_to_numpy,
     "dtype": values.dtype,

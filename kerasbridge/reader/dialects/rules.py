@@ -60,6 +60,7 @@ class Rules:
     sparsemax_is_right: bool
     dot_is_outer: bool  # `batch_dot` keeps all other axes of both operands
     tensorflow: int | None  # whose `tf.*` a user's layer calls; the last Keras 2 ran on 1 and 2
+    switch_selects_rows: bool  # by a vector, although its `tf.where` would select columns
     # Below these squared lengths, a vector is no longer scaled up to 1.
     l2_epsilon: float
     unit_norm_epsilon: float
@@ -135,6 +136,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         or since("keras2", 2, 2, 5)
         or since("tfkeras", *TENSORFLOW_2_0.version),
         tensorflow=_tensorflow(release),
+        switch_selects_rows=release == TENSORFLOW_2_0,
         unit_norm_epsilon=1e-24 if since("keras3", 3, 6) else 1e-12,
         l2_epsilon=_l2_epsilon(release, theano),
         backend=backend,

@@ -65,19 +65,6 @@ def _batch_normalization(
     return common.standardised(x, *parts, epsilon)  # type: ignore[call-arg]
 
 
-def _convolution(
-    x: Any,
-    kernel: Any,
-    strides: Any = 1,
-    padding: str = "valid",
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
-    *,
-    rules: Rules,
-) -> Any:
-    return sliding.convolve(x, kernel, strides, padding, data_format, dilation_rate, rules.theano)
-
-
 def _pooling(
     x: Any,
     pool_size: Any,
@@ -110,7 +97,7 @@ def _place(function: Function) -> Function:
 BACKEND: dict[str, Function] = {
     **SHARED,
     **REDUCTIONS,
-    **dict.fromkeys(("conv1d", "conv2d", "conv3d"), _convolution),
+    **dict.fromkeys(("conv1d", "conv2d", "conv3d"), sliding.keras_convolution),
     **dict.fromkeys(("pool2d", "pool3d"), _pooling),
     **dict.fromkeys(("identity", "stop_gradient"), lambda x: x),
     "mean": common.truncated_mean,

@@ -327,9 +327,12 @@ def linspace(start: Any, stop: Any, num: Any = 50, endpoint: bool = True) -> Any
     return start + arange(num) * ((stop - start) / gaps)
 
 
-def lags(rows: Any, columns: Any = None) -> Any:
-    """How far each column lies before each row."""
-    return arange(rows)[:, None] - arange(rows if columns is None else columns)
+def lags(rows: Any, columns: Any = None, like: Any = None) -> Any:
+    """How far each column lies before each row. A traced `like` spares the model that table."""
+    columns = rows if columns is None else columns
+    if not is_traced(rows, columns, like):
+        require_table(int(rows), int(columns))
+    return lifted(arange(rows), like)[:, None] - arange(columns)
 
 
 def filled(shape: Any, fill: Any) -> Any:

@@ -74,25 +74,6 @@ def _batch_normalization(
     return common.standardised(x, *parts, epsilon)  # type: ignore[call-arg]
 
 
-def _require_same_padding(padding: str, rules: Rules) -> None:
-    if padding == "same" and rules.backend == "torch":
-        raise Blocker("torch pads this window in its own way; use a layer for it")
-
-
-def _convolution(
-    x: Any,
-    kernel: Any,
-    strides: Any = 1,
-    padding: str = "valid",
-    data_format: str | None = None,
-    dilation_rate: Any = 1,
-    *,
-    rules: Rules,
-) -> Any:
-    _require_same_padding(padding, rules)
-    return sliding.convolve(x, kernel, strides, padding, data_format, dilation_rate)
-
-
 def _pooling(function: str) -> Function:
     def call(
         x: Any,
@@ -103,7 +84,7 @@ def _pooling(function: str) -> Function:
         *,
         rules: Rules,
     ) -> Any:
-        _require_same_padding(padding, rules)
+        sliding.refuse_torch_padding(padding, rules)
         return sliding.pool(x, function, pool_size, strides, padding, data_format)
 
     return call
@@ -221,7 +202,7 @@ FUNCTIONS: dict[str, Function] = {
     "dot": common.dot,
     "tensordot": common.tensordot,
     "einsum": lambda subscripts, *operands: common.einsum(subscripts, *operands),
-    "conv": _convolution,
+    "conv": sliding.keras_convolution,
     "max_pool": _pooling("max"),
     "average_pool": _pooling("mean"),
     "top_k": sorting.top_k,

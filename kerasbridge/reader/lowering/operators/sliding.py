@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from kerasbridge.reader.dialects.rules import Rules
 from kerasbridge.reader.lowering.layer import Blocker
 from kerasbridge.reader.lowering.operators.common import Function, sizes, take
 from kerasbridge.reader.lowering.windows import padded
@@ -48,6 +49,8 @@ def _values_of(kernel: Tensor) -> np.ndarray:
     values: dict[str, Any] = {}
     for node in needed_nodes(kernel.builder.nodes, [kernel.name]):
         if values.keys() >= {name for name in node.inputs if name}:
+            for name in node.outputs if node.inputs else ():
+                require_table(*map(int, Tensor(kernel.builder, name).shape))
             values.update(zip(node.outputs, node.op.run(*operands(node, values)), strict=True))
     if kernel.name not in values:
         raise Blocker("its convolution's kernel is computed from the input")
@@ -79,6 +82,25 @@ def convolve(
         dtype="float64" if kernel.dtype == np.float64 else "float32",
     )
     return with_channels_last(lambda x: apply(op, x.astype(op.dtype)), x, data_format)
+
+
+def refuse_torch_padding(padding: str, rules: Rules) -> None:
+    if padding == "same" and rules.backend == "torch":
+        raise Blocker("torch pads this window in its own way; use a layer for it")
+
+
+def keras_convolution(
+    x: Any,
+    kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+    *,
+    rules: Rules,
+) -> Any:
+    refuse_torch_padding(padding, rules)
+    return convolve(x, kernel, strides, padding, data_format, dilation_rate, rules.theano)
 
 
 def as_groups(depthwise_kernel: Any) -> Any:

@@ -24,6 +24,7 @@ from kerasbridge.reader.lowering.operators.common import (
 from kerasbridge.reader.lowering.operators.tf_images import IMAGES
 from kerasbridge.reader.lowering.preprocessing import one_hot
 from kerasbridge.reader.spec import ShapeOf
+from reference_engine.ir.tensor import kind_of_value
 
 
 def _key(spec: Any) -> Any:
@@ -127,14 +128,14 @@ def _where(condition: Any, x: Any = None, y: Any = None, *, rules: Rules) -> Any
 
 
 def _band_part(x: Any, num_lower: Any, num_upper: Any) -> Any:
-    lags = common.lags(*x.shape[-2:])
+    lags = common.lags(x.shape[-2], x.shape[-1], x)
     inside = ((lags <= num_lower) | (num_lower < 0)) & ((-lags <= num_upper) | (num_upper < 0))
     return np.where(inside, x, x.dtype.type())
 
 
 def _diag_part(x: Any) -> Any:
     rows, columns = x.shape[-2:]
-    diagonal = np.where(common.lags(rows, columns) == 0, x, x.dtype.type()).sum(-1)
+    diagonal = np.where(common.lags(rows, columns, x) == 0, x, x.dtype.type()).sum(-1)
     return diagonal if rows == columns else diagonal[..., : int(columns)]
 
 
@@ -174,6 +175,11 @@ def _sequence_mask(x: Any, maxlen: Any = None, dtype: Any = "bool") -> Any:
 
 def _place(function: Function) -> Function:
     return lambda x, axis=None, output_type="int64": function(x, int(axis or 0))
+
+
+def _divide_by_kind(x: Any, y: Any) -> Any:
+    """TensorFlow 1's `div` divides as Python 2 did."""
+    return x // value(y) if kind_of_value(x) == "int" else x / value(y)
 
 
 def _in_top_k(targets: Any, predictions: Any, k: int) -> Any:
@@ -308,6 +314,7 @@ _LINALG: dict[str, Function] = {
 }
 
 ARRAYS: dict[str, Function] = {
+    "div": _divide_by_kind,
     "realdiv": MATH["divide"],
     "identity": ELEMENTWISE["stop_gradient"],
     "stop_gradient": ELEMENTWISE["stop_gradient"],
