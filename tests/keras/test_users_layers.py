@@ -305,3 +305,9 @@ def test_sub_layers_of_one_name_keep_their_own_weights():
     model = keras.Sequential([keras.Input((1,)), Twice()])
     model.set_weights([2, 3, [[5]], [[7]]])
     assert model.predict(np.ones((1, 1))).item() == 210
+
+
+def test_code_sees_the_sizes_that_the_input_declares():
+    x = keras.Input(batch_shape=(2, 3, 1))
+    sizes = keras.layers.Lambda(lambda x: x * (x.shape[0] or 0) * (x.shape[1] or 0))
+    assert keras.Model(x, sizes(x)).predict(np.ones((2, 3, 1))).min() == 6

@@ -35,7 +35,7 @@ def candidate_inputs(model: ModelSpec) -> Iterator[tuple[Input, ...]]:
     recurrent = any(layer.kind.startswith(_RECURRENT) for layer in model.walk())
     time_major = any(layer.config.get("time_major") for layer in model.walk())
     tokens = _token_sources(model)
-    # A user's code sees None for a free length, and may do something else than with a number.
+    # A user's code sees None for a free size, and may do something else than with a number.
     has_code = any(layer.lowering for layer in model.walk())
     for freedom in (2, 1, 0):
         inputs = []
@@ -45,7 +45,10 @@ def candidate_inputs(model: ModelSpec) -> Iterator[tuple[Input, ...]]:
             timed = timed or (len(shape) == 2 and source.name in tokens and shape[1] != 1)
             timed = timed or (has_code and len(shape) > 1 and shape[1] is None)
             batch, time = (1, 0) if time_major and timed else (0, 1)
-            if freedom > 0 and dims and not (time_major and timed and freedom == 1):
+            keeps_batch = (time_major and timed and freedom == 1) or (
+                has_code and dims and shape[batch]
+            )
+            if freedom > 0 and dims and not keeps_batch:
                 dims[batch] = BATCH
             if freedom > 1 and timed and not (has_code and shape[time]):
                 dims[time] = steps_of(index)
