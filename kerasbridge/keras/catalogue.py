@@ -1,6 +1,6 @@
 """Objects that Keras finds by name and stores as configs, such as initialisers and losses."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from kerasbridge.reader.dialects.values import decode
@@ -49,8 +49,11 @@ class UnknownName(ValueError):
 class Catalogue:
     """`get`, `serialize` and `deserialize` for one kind of object."""
 
-    def __init__(self, kind: str, members: Mapping[str, Any]) -> None:
-        self.kind, self.members = kind, members
+    def __init__(
+        self, kind: str, members: Mapping[str, Any], lacking: Callable[[], Container[str]] = tuple
+    ) -> None:
+        """A name that the release is `lacking` can only have meant an object of the user's."""
+        self.kind, self.members, self.lacking = kind, members, lacking
 
     def get(self, identifier: Any) -> Any:
         if isinstance(identifier, str | dict):
@@ -62,8 +65,8 @@ class Catalogue:
     def deserialize(self, config: Any, custom_objects: Mapping[str, Any] | None = None) -> Any:
         if not isinstance(config, str | dict):
             return self.get(config)
-        name, settings = stored_parts(config)
-        found = self.find(name, custom_objects)
+        name, settings = _stored_parts(config)
+        found = self._find(name, custom_objects, may_be_ours=not _is_foreign(config))
         if not isinstance(found, type):
             if settings:
                 raise UnknownName(f"The {self.kind} {name!r:.100} has settings, but is no class.")
@@ -72,11 +75,12 @@ class Catalogue:
             return found.from_config(settings)
         return found(**settings or {})
 
-    def find(self, name: str, custom_objects: Mapping[str, Any] | None = None) -> Any:
+    def _find(self, name: str, custom_objects: Mapping[str, Any] | None, may_be_ours: bool) -> Any:
         from kerasbridge.keras.modelling import names
 
-        for found in ((custom_objects or {}).get(name), names.find(name), self.members.get(name)):
-            if found is not None:
+        ours = self.members.get(name) if may_be_ours and name not in self.lacking() else None
+        for found in ((custom_objects or {}).get(name), names.find(name), ours):
+            if callable(found):
                 return found
         raise UnknownName(
             f"Unknown {self.kind}: {name!r:.100}. If it is your own, pass it in custom_objects."
@@ -91,15 +95,27 @@ class Catalogue:
         return instance.__name__
 
 
-def stored_parts(stored: str | dict[str, Any]) -> tuple[str, dict[str, Any] | None]:
+def _stored_parts(stored: str | dict[str, Any]) -> tuple[str, dict[str, Any] | None]:
     """The name of a stored object, and its settings if it is an instance."""
-    match decode(stored):
-        case str(name) | {"class_name": "function", "config": str(name)}:
-            return name, None
-        case {"class_name": str(name), "config": dict(settings), **rest}:
-            return rest.get("registered_name") or name, settings
-        case {"class_name": str(name), **rest} if "config" not in rest:
-            return name, {}
-        case {"name": str(name), **settings}:  # Keras 1
-            return name, settings
-    raise UnknownName(f"{stored!r:.100} names no class or function")
+    if isinstance(stored, str):
+        return stored, None
+    entry = decode(stored)
+    if "class_name" not in entry:  # Keras 1
+        name, settings = entry.pop("name", None), entry
+    elif entry["class_name"] == "function":
+        name, settings = entry.get("config"), None
+    else:
+        name, settings = (
+            entry.get("registered_name") or entry["class_name"],
+            entry.get("config", {}),
+        )
+    if not isinstance(name, str) or not isinstance(settings, dict | None):
+        raise UnknownName(f"{stored!r:.100} names no class or function")
+    return name, settings
+
+
+def _is_foreign(stored: str | dict[str, Any]) -> bool:
+    """Whether the entry says that its class is not Keras' own, whatever it is called."""
+    if isinstance(stored, str) or "module" not in stored or stored.get("class_name") == "function":
+        return False
+    return str(stored["module"]).partition(".")[0] not in ("keras", "tf_keras", "tensorflow")

@@ -18,7 +18,7 @@ from tests.keras.releases import fresh_release  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("fresh_release")
 RECORDED = recorded()
-QUICK = ("1.2.2", "2.2.4", "1.15", "2.4", "2.22", "3.16")
+QUICK = ("2.2.4", "1.15", "2.4", "3.16")
 # Some of their releases leave a setting of this loss out of the file.
 NOT_SAVED = {("keras3", "huber"), ("tfkeras", "from_logits_by_mistake")}
 VERSIONS = [v if v in QUICK else pytest.param(v, marks=pytest.mark.slow) for v in RECORDED]
@@ -83,7 +83,13 @@ def spread_of(y_true, y_pred):
 
 @pytest.mark.parametrize(
     ("module", "name"),
-    [("keras", "m.keras"), ("keras", "m.h5"), *(("tf_keras", n) for n in ("m.keras", "m.h5", "m"))],
+    [
+        ("keras", "m.keras"),
+        ("tf_keras", "m"),
+        pytest.param("keras", "m.h5", marks=pytest.mark.slow),
+        pytest.param("tf_keras", "m.keras", marks=pytest.mark.slow),
+        pytest.param("tf_keras", "m.h5", marks=pytest.mark.slow),
+    ],
 )
 def test_every_container_keeps_what_was_compiled(module, name, tmp_path):
     tf, real = pytest.importorskip("tensorflow"), pytest.importorskip(module)
@@ -210,3 +216,20 @@ def test_targets_must_match_the_rows():
     model.compile(loss="mse")
     with pytest.raises(ValueError, match="7 rows"):
         model.evaluate(X, Y[:5])
+
+
+@pytest.mark.parametrize(
+    ("version", "stored"),
+    [
+        ("2.2.4", "precision"),
+        ("2.2.4", "huber_loss"),
+        ("2.4", {"class_name": "MeanMetricWrapper", "config": {"fn": "recall", "name": "r"}}),
+        ("2.9", {"class_name": "F1Score", "config": {}}),
+        ("3.16", {"class_name": "F1Score", "config": {}, "module": "scores"}),
+    ],
+)
+def test_a_namesake_does_not_stand_in_for_the_users_metric(version, stored):
+    run_as(version)
+    raw = RawModel("file", None, None, training_config={"loss": "mse", "metrics": [stored]})
+    with pytest.raises((NotSupportedError, ValueError), match=r"Unknown metric.*custom_objects"):
+        Compiled.from_file(raw).evaluate(small(), X, Y)

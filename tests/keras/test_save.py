@@ -39,7 +39,7 @@ def network(k):
     ("module", "source", "weights"),
     [
         ("keras", "m.keras", "w.weights.h5"),
-        ("tf_keras", "m.h5", "w.h5"),
+        pytest.param("tf_keras", "m.h5", "w.h5", marks=pytest.mark.slow),
         pytest.param("keras", "m.h5", "w.h5", marks=pytest.mark.slow),
         pytest.param("tf_keras", "m.keras", "w.h5", marks=pytest.mark.slow),
         pytest.param("tf_keras", "m", "w.h5", marks=pytest.mark.slow),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,14 +12,23 @@ from kerasbridge.errors import NotSupportedError
 from kerasbridge.keras.evaluation.calling import Prediction
 from kerasbridge.keras.evaluation.conventions import current
 from kerasbridge.keras.evaluation.endings import Ending, ending_of
-from kerasbridge.keras.evaluation.heads import by_output
+from kerasbridge.keras.evaluation.heads import Outputs
 from kerasbridge.keras.evaluation.penalties import watched_values
 from kerasbridge.keras.tensors import Tensor
 from reference_engine.utils.arrays import Array
 
-WHOLE = sys.maxsize  # as a batch size
+if TYPE_CHECKING:
+    from kerasbridge.keras.modelling.model import Model
+
+Data = tuple[Any, Any, Any]  # inputs, targets and sample weights
 _ONLY_FOR_SPEED = {"max_queue_size", "max_q_size", "workers", "nb_worker", "use_multiprocessing"}
 _OWN_SCORING = ("test_step", "compute_loss", "compute_metrics")
+
+
+class Piece(NamedTuple):
+    data: Data
+    batch_size: int | None
+    steps: int | None
 
 
 @dataclass
@@ -43,7 +52,7 @@ class Batch:
         return Prediction(self.outputs[index], None if mask is None else Tensor(mask), logits)
 
 
-def check_supported(model: Any, callbacks: Any, options: Mapping[str, Any]) -> None:
+def check_supported(model: "Model", callbacks: Any, options: Mapping[str, Any]) -> None:
     if not options.get("reset_metrics", True):
         raise NotSupportedError("reset_metrics=False is not supported; call evaluate instead.")
     if unknown := options.keys() - {*_ONLY_FOR_SPEED, "reset_metrics"}:
@@ -58,38 +67,31 @@ def check_supported(model: Any, callbacks: Any, options: Mapping[str, Any]) -> N
             )
 
 
-def scored(
-    model: Any,
-    wanted: Sequence[bool],
-    data: tuple[Any, Any, Any],
-    batch_size: int | None,
-    steps: int | None,
-) -> Iterator[Batch]:
-    """`wanted` tells which outputs have a loss. `data` has inputs, targets and sample weights."""
-    if data[1] is not None:
-        yield from _split(model, wanted, data, batch_size, steps)
+def pieces(data: Data, batch_size: int | None, steps: int | None) -> Iterator[Piece]:
+    """The arrays as they are, or each batch of a generator or `keras.utils.Sequence`."""
+    source, y, _ = data
+    if y is not None:
+        yield Piece(data, batch_size, steps)
         return
-    source = data[0]
     if isinstance(source, Iterator):
-        items = islice(source, steps)
-    elif isinstance(source, list | tuple | dict | Tensor) or hasattr(source, "__array__"):
+        items: Iterator[Any] = islice(source, steps)
+    elif isinstance(source, list | tuple | dict) or hasattr(source, "__array__"):
         raise ValueError("evaluate needs targets")
-    else:  # a keras.utils.Sequence
-        if steps is not None and steps > len(source):
-            raise NotSupportedError(f"steps={steps} is more than the {len(source)} batches.")
+    elif steps is not None and steps > len(source):
+        raise NotSupportedError(f"steps={steps} is more than the {len(source)} batches.")
+    else:
         items = (source[index] for index in range(len(source) if steps is None else steps))
     for item in items:
         if not isinstance(item, tuple | list) or len(item) not in (2, 3):
             raise ValueError("each batch must be (inputs, targets), and then any sample weights")
-        yield from _split(model, wanted, (*item, None)[:3], WHOLE, None)
+        yield Piece((item[0], item[1], item[2] if len(item) == 3 else None), sys.maxsize, None)
 
 
-def _split(
-    model: Any, wanted: Sequence[bool], data: Any, batch_size: int | None, steps: int | None
-) -> Iterator[Batch]:
-    x, y, sample_weight = data
-    targets = _arrays(y, model.output_names, wanted, "y")
-    weights = _arrays(sample_weight, model.output_names, wanted, "sample_weight")
+def run(model: "Model", wanted: Sequence[bool], piece: Piece) -> Iterator[Batch]:
+    """`wanted` tells which outputs have a loss."""
+    (x, y, sample_weight), batch_size, steps = piece
+    targets = _arrays(y, Outputs.of(model), wanted, "y")
+    weights = _arrays(sample_weight, Outputs.of(model), wanted, "sample_weight")
     inputs = model._input_arrays(x)
     if model.added_losses:
         raise NotSupportedError(
@@ -109,8 +111,8 @@ def _split(
         )
     surveyed = None
     for start in range(0, rows, size):
-        piece = slice(start, start + size)
-        arrays = [x[piece] for x in inputs]
+        part = slice(start, start + size)
+        arrays = [x[part] for x in inputs]
         # The user's code may need another graph for the last batch.
         if (graph := model._bridge.runners.get(model, arrays).graph) is not surveyed:
             endings = [ending_of(graph, output) for output in graph.outputs]
@@ -122,19 +124,17 @@ def _split(
             masks,
             [ending and (ending, values[ending.source]) for ending in endings],
             [(regularizer, values[name]) for regularizer, name in watched],
-            *([None if a is None else a[piece] for a in given] for given in (targets, weights)),
+            *([None if a is None else a[part] for a in given] for given in (targets, weights)),
         )
 
 
-def _arrays(
-    given: Any, names: Sequence[str], wanted: Sequence[bool], what: str
-) -> list[Array | None]:
+def _arrays(given: Any, outputs: Outputs, wanted: Sequence[bool], what: str) -> list[Array | None]:
     if isinstance(given, list | tuple):
-        is_one_array = len(names) == 1 and (len(given) != 1 or not hasattr(given[0], "__array__"))
+        is_one_array = len(wanted) == 1 and (len(given) != 1 or not hasattr(given[0], "__array__"))
         if is_one_array:
             given = np.asarray(given)
         elif len(given) == sum(wanted):  # outputs without a loss need no entry
             remaining = iter(given)
             given = [next(remaining) if has_loss else None for has_loss in wanted]
-    arrays = [None if item is None else np.asarray(item) for item in by_output(given, names, what)]
+    arrays = [None if item is None else np.asarray(item) for item in outputs.each(given, what)]
     return [a if a is None or a.dtype.kind in "iu" else a.astype(np.float32) for a in arrays]

@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from kerasbridge.errors import MALFORMED, ConversionError, NotSupportedError
+from kerasbridge.keras.catalogue import Catalogue
+from kerasbridge.keras.evaluation import batches, loss_classes, metric_table
+from kerasbridge.keras.evaluation.conventions import conventions_of
+from kerasbridge.keras.evaluation.scoring import Scorer
+from kerasbridge.keras.modelling import names
 from kerasbridge.reader.raw import RawModel
 from reference_engine.utils.text import printable
 from reference_engine.utils.trees import map_leaves
 
 if TYPE_CHECKING:
-    from kerasbridge.keras.evaluation.scoring import Scorer
+    from kerasbridge.keras.modelling.model import Model
 
 _SETTINGS = ("loss", "loss_weights", "metrics", "weighted_metrics")
 # Until Keras 2.3 and TensorFlow 2.2 the metrics came before the loss weights.
@@ -51,20 +56,21 @@ class Compiled:
         stored = raw.training_config
         if not stored:
             return None
+        losses, metrics = loss_classes.KNOWN, metric_table.KNOWN
         return cls(
             optimizer=stored.get("optimizer_config") or stored.get("optimizer"),
-            loss=_restored(stored.get("loss"), "loss"),
-            loss_weights=_restored(stored.get("loss_weights"), "loss"),
-            metrics=_restored(stored.get("metrics"), "metric"),
-            weighted_metrics=_restored(stored.get("weighted_metrics"), "metric"),
+            loss=_restored(stored.get("loss"), losses),
+            loss_weights=_restored(stored.get("loss_weights"), losses),
+            metrics=_restored(stored.get("metrics"), metrics),
+            weighted_metrics=_restored(stored.get("weighted_metrics"), metrics),
         )
 
-    def metrics_names(self, model: Any) -> list[str]:
+    def metrics_names(self, model: "Model") -> list[str]:
         return self._scorers(model)[-1].metrics_names()
 
     def evaluate(
         self,
-        model: Any,
+        model: "Model",
         x: Any = None,
         y: Any = None,
         batch_size: int | None = None,
@@ -76,13 +82,17 @@ class Compiled:
         return_dict: bool = False,
         **options: Any,
     ) -> Any:
-        from kerasbridge.keras.evaluation import batches
-
         batches.check_supported(model, callbacks, options)
-        scorers = self._scorers(model)
-        wanted = [head.loss is not None for head in scorers[-1].heads]
-        for batch in batches.scored(model, wanted, (x, y, sample_weight), batch_size, steps):
-            scorers = _surviving(partial(scorer.updated, batch) for scorer in scorers)
+        scorers: list[Scorer] = []
+        for piece in batches.pieces((x, y, sample_weight), batch_size, steps):
+            if not scorers:
+                model._input_arrays(piece.data[0])  # which builds a subclass, and shows its outputs
+                scorers = self._scorers(model)
+            wanted = [head.loss is not None for head in scorers[-1].heads]
+            for batch in batches.run(model, wanted, piece):
+                scorers = _surviving(partial(scorer.updated, batch) for scorer in scorers)
+        if not scorers or not scorers[-1].first_rows:
+            raise ValueError("evaluate was given no rows")
         results = _agreed(scorers, model)
         if verbose:
             shown = (f"{name}: {np.round(value, 4)}" for name, value in results.items())
@@ -92,11 +102,8 @@ class Compiled:
         values = scorers[-1].in_order(results)
         return values[0] if len(values) == 1 else values
 
-    def _scorers(self, model: Any) -> list["Scorer"]:
+    def _scorers(self, model: "Model") -> list[Scorer]:
         """One for each way in which the model's possible writers score."""
-        from kerasbridge.keras.evaluation.conventions import conventions_of
-        from kerasbridge.keras.evaluation.scoring import Scorer
-
         if self._unknown:
             raise NotSupportedError(f"evaluate cannot honour compile's {self._unknown[0]}.")
         for entry in _entries([self.loss, self.loss_weights, self.metrics, self.weighted_metrics]):
@@ -110,7 +117,7 @@ class Compiled:
         return _surviving(partial(Scorer, self, model, *pair) for pair in possible.items())
 
 
-def _surviving(attempts: Iterable[Callable[[], "Scorer"]]) -> list["Scorer"]:
+def _surviving(attempts: Iterable[Callable[[], Scorer]]) -> list[Scorer]:
     """A release that rejects the program's settings or data is not the one that it was for."""
     scorers, errors = [], []
     for attempt in attempts:
@@ -123,7 +130,7 @@ def _surviving(attempts: Iterable[Callable[[], "Scorer"]]) -> list["Scorer"]:
     return scorers
 
 
-def _agreed(scorers: list["Scorer"], model: Any) -> dict[str, Any]:
+def _agreed(scorers: list[Scorer], model: "Model") -> dict[str, Any]:
     results = scorers[-1].results()
     ours = np.hstack(scorers[-1].in_order(results))
     for other in scorers[:-1]:
@@ -144,34 +151,22 @@ def _entries(tree: Any) -> list[Any]:
 
 
 def _own_or_same(entry: Any) -> Any:
-    from kerasbridge.keras.modelling import names
-
     own = names.find(entry) if isinstance(entry, str) else None
-    return entry if own is None else own
+    return own if callable(own) else entry
 
 
-def _restored(stored: Any, kind: str) -> Any:
+def _restored(stored: Any, known: Catalogue) -> Any:
     """Lists, and dictionaries by output, of names and configs."""
     match stored:
         case {"class_name": "__tuple__", "config": {"value": items}} | {"items": list(items)}:
-            return _restored(items, kind)
+            return _restored(items, known)
         case {"class_name": _}:
-            return _attempt(lambda: _catalogue(kind).deserialize(stored))
+            try:
+                return known.deserialize(stored)
+            except (ConversionError, *MALFORMED) as error:
+                return Unusable(error)
         case dict():
-            return {name: _restored(item, kind) for name, item in stored.items()}
+            return {name: _restored(item, known) for name, item in stored.items()}
         case list():
-            return [_restored(item, kind) for item in stored]
+            return [_restored(item, known) for item in stored]
     return stored
-
-
-def _catalogue(kind: str) -> Any:
-    from kerasbridge.keras.evaluation import loss_classes, metric_table
-
-    return loss_classes.KNOWN if kind == "loss" else metric_table.KNOWN
-
-
-def _attempt(make: Callable[[], Any]) -> Any:
-    try:
-        return make()
-    except (ConversionError, *MALFORMED) as error:
-        return Unusable(error)

@@ -41,6 +41,7 @@ class Conventions(NamedTuple):
     results_sorted: bool
     keras3_shapes: bool  # its own ways to match ranks, and to average over other axes
     integer_targets: bool  # reach a user's loss as they are
+    lacking: frozenset[str]  # names of other releases' losses and metrics
     # Formulas
     logits: LogitsUse
     logits_survive_dropout: bool
@@ -80,6 +81,7 @@ def conventions_of(release: Release, backend: str) -> Conventions:
         results_sorted=before("keras3", 3, 2),
         keras3_shapes=keras3,
         integer_targets=since("tfkeras", *TENSORFLOW_2_4.version),
+        lacking=_lacking(release, loss_objects),
         logits=_logits(release) if loss_objects and tensorflow else "none",
         logits_survive_dropout=keras3 or _is_tensorflow_2_2(release),
         binary_epsilon=1e-7 if loss_objects and tensorflow and not keras3 else 0.0,
@@ -142,6 +144,23 @@ def _naming(release: Release) -> Naming:
     if release.since("keras2", 2, 3) or release in (TENSORFLOW_2_0, TENSORFLOW_2_1):
         return "strings"
     return "functions"
+
+
+def _lacking(release: Release, loss_objects: bool) -> frozenset[str]:
+    keras3 = release.since("keras3")
+    has = {
+        "precision recall fbeta_score fmeasure matthews_correlation": release.since("keras1", 1, 1),
+        "huber_loss cosine_similarity bce BCE Huber Precision Recall AUC": loss_objects
+        or release == TENSORFLOW_1_13,
+        "huber log_cosh kl_divergence": keras3 or release.since("tfkeras", 2, 4),
+        "binary_focal_crossentropy BinaryFocalCrossentropy": keras3
+        or release.since("tfkeras", 2, 8),
+        "categorical_focal_crossentropy CategoricalFocalCrossentropy F1Score FBetaScore R2Score": (
+            keras3 or release.since("tfkeras", 2, 13)
+        ),
+        "dice Dice": keras3,
+    }
+    return frozenset(name for names, known in has.items() if not known for name in names.split())
 
 
 def _logits(release: Release) -> LogitsUse:

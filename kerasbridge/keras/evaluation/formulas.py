@@ -291,7 +291,7 @@ def sparse_categorical_accuracy(y_true: Array, y_pred: Array) -> Array:
 
 def _in_top(classes: Array, y_pred: Array, k: int) -> Array:
     matches = _share(np.sum(y_pred > _chosen(y_pred, classes)[..., None], axis=-1) < k)
-    return np.mean(matches) if current().top_k_is_scalar else matches
+    return np.asarray(np.mean(matches)) if current().top_k_is_scalar else matches
 
 
 @scoring

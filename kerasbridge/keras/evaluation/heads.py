@@ -1,9 +1,9 @@
 """Which loss and metrics each output has, and what they are called."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kerasbridge.errors import NotSupportedError
 from kerasbridge.keras.evaluation import formulas, loss_classes, metric_table
@@ -12,6 +12,10 @@ from kerasbridge.keras.evaluation.conventions import current
 from kerasbridge.keras.evaluation.metric_classes import Metric
 from kerasbridge.keras.tensors import Function, Tensor
 from reference_engine.utils.trees import leaves
+
+if TYPE_CHECKING:
+    from kerasbridge.keras.evaluation.compiled import Compiled
+    from kerasbridge.keras.modelling.model import Model
 
 # Names that stand for the binary, categorical or sparse function, whichever suits the output.
 _GENERIC = {"accuracy": "acc", "acc": "acc", "crossentropy": "ce", "ce": "ce"}
@@ -37,24 +41,47 @@ class Head:
     measures: list[Measure]
 
 
-def by_output(given: Any, names: Sequence[str], what: str) -> list[Any]:
-    """One entry for each output, from a dictionary, a list, or one entry for all."""
-    if isinstance(given, dict):
-        if unknown := [key for key in given if key not in names]:
-            raise ValueError(f"{what} has {unknown[0]!r}, but the outputs are {list(names)}")
-        return [given.get(name) for name in names]
-    if not isinstance(given, list | tuple):
-        return [given] * len(names)
-    if len(given) != len(names):
-        raise ValueError(f"{what} has {len(given)} entries, for {len(names)} outputs")
-    return list(given)
+class Outputs(NamedTuple):
+    """What a program may call a model's outputs."""
+
+    names: Sequence[str]  # in results
+    aliases: Sequence[str]
+    keyed: bool = False  # the model gives a dictionary
+
+    @classmethod
+    def of(cls, model: "Model") -> "Outputs":
+        names, ends = model.output_names, model._bridge.ends
+        is_subclass, keras3 = model._bridge.layers is None, model.writer.family == "keras3"
+        if ends and isinstance(ends[1], dict) and len(ends[1]) == len(names):
+            keys = sorted(ends[1])
+            return cls(keys, names, True) if keras3 or is_subclass else cls(names, keys, True)
+        if keras3 and is_subclass and len(names) > 1:
+            raise NotSupportedError(
+                f"evaluate cannot name the outputs of {type(model).__name__} as Keras 3 does; "
+                "return them in a dictionary."
+            )
+        return cls(names, names)
+
+    def each(self, given: Any, what: str) -> list[Any]:
+        """One entry for each output, from a dictionary, a list, or one entry for all."""
+        if isinstance(given, Mapping):
+            for names in self.names, self.aliases:
+                if given.keys() <= set(names):
+                    return [given.get(name) for name in names]
+            raise ValueError(f"{what} has {list(given)}, but the outputs are {list(self.names)}")
+        if not isinstance(given, list | tuple):
+            return [given] * len(self.names)
+        if len(given) != len(self.names):
+            raise ValueError(f"{what} has {len(given)} entries, for {len(self.names)} outputs")
+        return list(given)
 
 
-def heads_of(compiled: Any, names: Sequence[str]) -> list[Head]:
-    losses = by_output(compiled.loss or None, names, "loss")
-    weights = by_output(compiled.loss_weights, names, "loss_weights")
-    plain = _metrics_by_output(compiled.metrics, names, "metrics")
-    weighted = _metrics_by_output(compiled.weighted_metrics, names, "weighted_metrics")
+def heads_of(compiled: "Compiled", outputs: Outputs) -> list[Head]:
+    names = outputs.names
+    losses = outputs.each(compiled.loss or None, "loss")
+    weights = outputs.each(compiled.loss_weights, "loss_weights")
+    plain = _metrics_by_output(compiled.metrics, outputs, "metrics")
+    weighted = _metrics_by_output(compiled.weighted_metrics, outputs, "weighted_metrics")
     heads = []
     for name, given, weight, *lists in zip(names, losses, weights, plain, weighted, strict=True):
         loss = loss_classes.KNOWN.get(given)
@@ -74,12 +101,13 @@ def heads_of(compiled: Any, names: Sequence[str]) -> list[Head]:
     return heads
 
 
-def _metrics_by_output(given: Any, names: Sequence[str], what: str) -> list[list[Any]]:
+def _metrics_by_output(given: Any, outputs: Outputs, what: str) -> list[list[Any]]:
+    names = outputs.names
     if isinstance(given, list | tuple):
         is_flat = not any(isinstance(entry, list | tuple | dict) for entry in given)
         if not given or len(names) == 1 or (is_flat and current().naming != "keras3"):
             given = [given] * len(names)
-    return [[m for m in leaves(entry) if m is not None] for entry in by_output(given, names, what)]
+    return [[m for m in leaves(entry) if m is not None] for entry in outputs.each(given, what)]
 
 
 def _measure(given: Any, weighted: bool, loss: Any, output: str | None) -> Measure:

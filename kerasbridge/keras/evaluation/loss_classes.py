@@ -1,7 +1,7 @@
 """`Loss`, and a class for each loss function."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from kerasbridge.keras.catalogue import Catalogue, Configured, subclass
 from kerasbridge.keras.evaluation import formulas, weighting
@@ -10,15 +10,14 @@ from kerasbridge.keras.evaluation.conventions import current
 from kerasbridge.keras.tensors import Function, Tensor, symbolic_among, wrap
 from kerasbridge.reader.dialects.binding import snake_case
 
-_COMMON = {"reduction": "sum_over_batch_size", "name": None, "dtype": None}
+_COMMON: Mapping[str, Any] = {"reduction": "sum_over_batch_size", "name": None, "dtype": None}
 
 
 class Loss(Configured):
     defaults = _COMMON
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # A user's subclass passes its own arguments on, whichever release it was written for.
-        Configured.__init__(self, *args, **kwargs)
+        super().__init__(*args, **kwargs)
         if self.reduction not in weighting.REDUCTIONS:
             raise ValueError(f"{self.reduction!r} is not a reduction: {weighting.REDUCTIONS}")
         self.name: str = self.name or snake_case(type(self).__name__)
@@ -68,8 +67,6 @@ class LossFunctionWrapper(_OfFunction):
 
 
 class _BuiltIn(_OfFunction):
-    defaults: ClassVar[Mapping[str, Any]]
-
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Any:
         return cls(**{key: value for key, value in config.items() if key != "fn"})
@@ -97,4 +94,4 @@ MEMBERS = {
     **{name: _class_of(name) for name in _CLASS_NAMES},
     "LossFunctionWrapper": LossFunctionWrapper,
 }
-KNOWN = Catalogue("loss", MEMBERS)
+KNOWN = Catalogue("loss", MEMBERS, lambda: current().lacking)

@@ -15,7 +15,7 @@ from kerasbridge.keras.tensors import Function, Tensor, Variable, wrap
 from kerasbridge.keras.unsupported import refuse
 from reference_engine.utils.arrays import Array
 
-COMMON = {"name": None, "dtype": None}
+COMMON: dict[str, Any] = {"name": None, "dtype": None}
 
 
 class Metric(Configured):
@@ -181,8 +181,12 @@ class RootMeanSquaredError(Mean):
 
 
 class R2Score(Metric):
-    defaults = {"class_aggregation": "uniform_average", "num_regressors": 0, **COMMON}
-    defaults["name"] = "r2_score"
+    defaults = {
+        "class_aggregation": "uniform_average",
+        "num_regressors": 0,
+        **COMMON,
+        "name": "r2_score",
+    }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -4,6 +4,7 @@ from typing import Any
 
 from kerasbridge.keras.catalogue import Catalogue, subclass
 from kerasbridge.keras.evaluation import confusion, formulas, metric_classes
+from kerasbridge.keras.evaluation.conventions import current
 from kerasbridge.keras.evaluation.metric_classes import COMMON, MeanOfFunction
 from kerasbridge.reader.dialects.binding import snake_case
 
@@ -41,6 +42,6 @@ _CLASSES: dict[str, Any] = {
     **{name: getattr(home, name) for home, names in _WRITTEN_OUT.items() for name in names.split()},
 }
 MEMBERS = {**_FUNCTIONS, **_CLASSES}
-KNOWN = Catalogue("metric", MEMBERS)
+KNOWN = Catalogue("metric", MEMBERS, lambda: current().lacking)
 # In Keras 3, a name such as "precision" or "auc" stands for the class.
 CLASSES_IN_LOWER_CASE = {snake_case(name): cls for name, cls in _CLASSES.items()}

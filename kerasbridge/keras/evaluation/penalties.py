@@ -1,7 +1,7 @@
 """What regularisers add to the loss."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerasbridge.errors import NotSupportedError
 from kerasbridge.keras import regularizers
@@ -10,8 +10,12 @@ from kerasbridge.keras.tensors import Tensor
 from reference_engine.ir.graph import Graph
 from reference_engine.utils.arrays import Array
 
+if TYPE_CHECKING:
+    from kerasbridge.keras.modelling.layer import Layer
+    from kerasbridge.keras.modelling.model import Model
 
-def weight_penalty(model: Any) -> float:
+
+def weight_penalty(model: "Model") -> float:
     scope = current().penalties
     if scope == "none":
         return 0.0
@@ -30,21 +34,23 @@ def activity_penalty(activities: Sequence[tuple[Any, Array]]) -> float:
     )
 
 
-def watched_values(model: Any, graph: Graph) -> list[tuple[Any, str]]:
+def watched_values(model: "Model", graph: Graph) -> list[tuple[Any, str]]:
     """Each activity regulariser, with each value of the graph that it applies to."""
     found = []
     for path, regularizer in _activity_regularizers(model, ""):
+        if "/" in path and model.writer.family == "keras1":
+            continue  # it looks for them under inputs that the inner layers were not called on
         values = [value for call in graph.layers if call.name == path for value in call.outputs]
         if not values or None in values:
             raise NotSupportedError(
-                f"evaluate cannot compute the activity regulariser of {path!r}. Set that layer's "
-                "activity_regularizer to None for the loss without it."
+                f"evaluate cannot compute the activity regulariser of {path!r}; "
+                "score what predict gives."
             )
         found += [(regularizer, str(value)) for value in values]
     return found
 
 
-def _activity_regularizers(holder: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+def _activity_regularizers(holder: "Layer", prefix: str) -> Iterator[tuple[str, Any]]:
     for layer in holder.sublayers:
         if type(layer).__name__ == "ActivityRegularization":
             config = layer.get_config()

@@ -1,7 +1,7 @@
 """Losses and metrics over all batches, as one release of Keras keeps them."""
 
 from collections import defaultdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from kerasbridge.keras.evaluation import weighting
 from kerasbridge.keras.evaluation.batches import Batch
 from kerasbridge.keras.evaluation.calling import Prediction, floats
 from kerasbridge.keras.evaluation.conventions import BatchWeight, Conventions, following
-from kerasbridge.keras.evaluation.heads import Generic, Head, Measure, heads_of
+from kerasbridge.keras.evaluation.heads import Generic, Head, Measure, Outputs, heads_of
 from kerasbridge.keras.evaluation.loss_classes import Loss, LossFunctionWrapper
 from kerasbridge.keras.evaluation.metric_classes import MeanMetricWrapper, Metric
 from kerasbridge.keras.evaluation.penalties import activity_penalty, weight_penalty
@@ -18,18 +18,26 @@ from kerasbridge.reader.dialects.releases import Release
 from reference_engine.utils.arrays import Array
 from reference_engine.utils.quiet import quietly
 
+if TYPE_CHECKING:
+    from kerasbridge.keras.evaluation.compiled import Compiled
+    from kerasbridge.keras.modelling.model import Model
+
 
 class Scorer:
     def __init__(
-        self, compiled: Any, model: Any, conventions: Conventions, release: Release
+        self, compiled: "Compiled", model: "Model", conventions: Conventions, release: Release
     ) -> None:
         self.model, self.conventions, self.release = model, conventions, release
+        outputs = Outputs.of(model)
         with following(conventions):
-            self.heads = heads_of(compiled, model.output_names)
+            self.heads = heads_of(compiled, outputs)
         self.measures = [measure for head in self.heads for measure in head.measures]
         if conventions.naming == "keras3":
             self.measures.sort(key=lambda measure: measure.weighted)
         scored = [head for head in self.heads if head.loss is not None]
+        if conventions.naming == "keras3" and outputs.keyed and isinstance(compiled.loss, dict):
+            places = {name: place for place, name in enumerate(compiled.loss)}
+            scored.sort(key=lambda head: places.get(head.name, 0))
         several = len(scored if conventions.naming == "keras3" else self.heads) > 1
         reported = several and conventions.output_loss_weight
         self.output_losses = [f"{head.name}_loss" for head in scored] if reported else []
@@ -39,7 +47,7 @@ class Scorer:
                 head.measures.append(measure)
             self.output_losses, self.measures = [], own + self.measures
         # By name: each batch's value, and what it counts for.
-        self.batches: dict[str, list[tuple[Array, int]]] = defaultdict(list)
+        self.batches: dict[str, list[tuple[float, int]]] = defaultdict(list)
         self.first_rows, self.penalty = 0, 0.0
 
     def metrics_names(self) -> list[str]:
@@ -79,7 +87,7 @@ class Scorer:
 
     def _note(self, name: str, value: Array, weight: BatchWeight | None, batch: Batch) -> None:
         by_rows = weight == "rows" or (weight == "rows if full" and batch.rows == self.first_rows)
-        self.batches[name].append((np.mean(value), batch.rows if by_rows else 1))
+        self.batches[name].append((float(np.mean(value)), batch.rows if by_rows else 1))
 
     def _loss(self, head: Head, y_true: Array, y_pred: Prediction, weights: Array | None) -> Array:
         target = Tensor(
@@ -117,8 +125,6 @@ class Scorer:
         metric.update_state(target, y_pred, sample_weight=weights)
 
     def results(self) -> dict[str, Any]:
-        if not self.batches:
-            raise ValueError("evaluate was given no rows")
         found: dict[str, Any] = {}
         for name in ("loss", *self.output_losses):
             found[name] = self._average(name)

@@ -53,7 +53,7 @@ def spread(values: Array, weights: Array | None) -> tuple[Array, Array]:
 def reduced(values: Array, weights: Array | None, mask: Array | None, how: str | None) -> Array:
     """As a `Loss` object reduces its values. A mean leaves out what is masked."""
     if mask is not None and how in _MEANS:
-        mask = mask * ratio(np.float32(mask.size), np.sum(mask))
+        mask = mask * ratio(np.array(mask.size, mask.dtype), np.sum(mask))
     weights = masked(weights, mask)
     if weights is not None:
         values = np.multiply(*aligned(values, weights))
@@ -61,7 +61,7 @@ def reduced(values: Array, weights: Array | None, mask: Array | None, how: str |
         return values
     if how == "mean_with_sample_weight" and weights is not None:
         return ratio(np.sum(values), np.sum(weights))
-    return np.sum(values) if how == "sum" else np.mean(values)
+    return np.asarray(np.sum(values) if how == "sum" else np.mean(values))
 
 
 def batch_mean(values: Array, weights: Array | None, mask: Array | None) -> Array:
@@ -74,4 +74,4 @@ def batch_mean(values: Array, weights: Array | None, mask: Array | None) -> Arra
     if weights is not None:
         values = np.mean(values, axis=tuple(range(weights.ndim, values.ndim)))
         values = values * weights / np.mean(weights != 0)
-    return np.mean(values)
+    return np.asarray(np.mean(values))

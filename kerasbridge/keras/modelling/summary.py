@@ -1,15 +1,20 @@
 """A model as a table of its layers."""
 
+import re
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from reference_engine.utils.text import printable, table
 
+if TYPE_CHECKING:
+    from kerasbridge.keras.modelling.layer import Layer
+    from kerasbridge.keras.modelling.model import Model
+
 
 def summary(
-    model: Any,
+    model: "Model",
     line_length: int | None = None,
     positions: Any = None,
     print_fn: Callable[[str], Any] | None = None,
@@ -36,12 +41,10 @@ def _count(weights: list[Any]) -> int:
     return sum(int(np.prod(weight.shape)) for weight in weights)
 
 
-def _in_range(layers: list[Any], layer_range: Any) -> list[Any]:
+def _in_range(layers: list["Layer"], layer_range: Any) -> list["Layer"]:
     """From the first layer that one pattern matches to the last that the other does."""
     if layer_range is None:
         return layers
-    import re
-
     starts, ends = (
         [at for at, layer in enumerate(layers) if re.match(pattern, layer.name)]
         for pattern in layer_range
@@ -52,7 +55,7 @@ def _in_range(layers: list[Any], layer_range: Any) -> list[Any]:
     return layers[first : last + 1]
 
 
-def _rows(layers: list[Any], expand: bool, indent: str) -> Iterator[tuple[str, str, str, str]]:
+def _rows(layers: list["Layer"], expand: bool, indent: str) -> Iterator[tuple[str, str, str, str]]:
     for layer in layers:
         title = f"{indent}{layer.name} ({type(layer).__name__})"
         yield title, _shape(layer), f"{_count(layer.weights):,}", "Y" if layer.trainable else "N"
@@ -60,6 +63,6 @@ def _rows(layers: list[Any], expand: bool, indent: str) -> Iterator[tuple[str, s
             yield from _rows(getattr(layer, "layers", []), expand, f"{indent}  ")
 
 
-def _shape(layer: Any) -> str:
+def _shape(layer: "Layer") -> str:
     shapes = {str(layer.get_output_shape_at(call)) for call in range(len(layer.inbound_nodes))}
     return "multiple" if len(shapes) > 1 else next(iter(shapes), "?")
