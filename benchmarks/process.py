@@ -1,4 +1,4 @@
-"""The time and peak memory of one `kerasbridge` command. Needs Linux."""
+"""The time and peak memory of one `kerasbridge` command, or another Python process. Needs Linux."""
 
 import subprocess
 import sys
@@ -21,8 +21,12 @@ class Cost(NamedTuple):
 
 
 def cost(*arguments: object, runs: int = 3) -> Cost:
+    return python_cost("-m", "kerasbridge", *arguments, runs=runs)
+
+
+def python_cost(*arguments: object, runs: int = 3) -> Cost:
     """The fastest of a few runs."""
-    command = [sys.executable, "-m", "kerasbridge", *map(str, arguments)]
+    command = [sys.executable, *map(str, arguments)]
     reports = [
         subprocess.check_output([sys.executable, "-c", _LAUNCHER, *command]).split()
         for _ in range(runs)

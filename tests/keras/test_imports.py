@@ -1,0 +1,149 @@
+"""Every generation's import paths lead to our objects, and what we lack is refused when used."""
+
+import copy
+import inspect
+import pickle
+import pydoc
+from typing import Optional
+
+import pytest
+
+from kerasbridge import keras
+from kerasbridge.errors import NotSupportedError
+from kerasbridge.keras import paths, release
+from kerasbridge.keras import tensorflow as tf
+from kerasbridge.keras.unsupported import Missing, module_at
+from tests.keras.processes import output_of
+
+# By our name for an object: the other modules that it was imported from.
+HOMES = {
+    "layers.Dense": "keras.layers.core tf_keras.layers keras.src.layers.core.dense "
+    "tensorflow.compat.v1.keras.layers tensorflow.python.keras.layers.core "
+    "tensorflow.contrib.keras.api.keras.layers keras.api._v2.keras.layers",
+    "layers.Layer": "keras keras.engine keras.engine.topology keras.engine.base_layer "
+    "keras.src.layers.layer",
+    "layers.concatenate": "keras.layers.merge keras.layers.merging.concatenate",
+    "layers.Normalization": "tensorflow.keras.layers.experimental.preprocessing",
+    "models.Model": "keras keras.engine.training keras.src.models.model",
+    "models.load_model": "keras.saving keras.engine.saving keras.src.saving.saving_api",
+    "utils.to_categorical": "keras.utils.np_utils",
+    "utils.get_custom_objects": "keras.saving keras.utils.generic_utils",
+    "utils.Sequence": "keras.utils.data_utils",
+    "utils.pad_sequences": "keras_preprocessing.sequence keras.src.utils.sequence_utils",
+    "preprocessing.text.Tokenizer": "keras.src.legacy.preprocessing.text "
+    "keras._tf_keras.keras.preprocessing.text",
+    "backend.dot": "keras.backend.tensorflow_backend",
+    "backend.set_session": "tensorflow.compat.v1.keras.backend",
+    "optimizers.Adam": "keras.optimizer_v2.adam keras.optimizers.legacy tensorflow.optimizers",
+    "applications.vgg16.preprocess_input": "tensorflow.keras.applications.vgg16",
+}
+
+
+def test_every_generations_paths_give_the_same_objects(tmp_path):
+    source = f"""
+        import importlib, operator
+        import keras, tensorflow as tf, tf_keras, kerasbridge.keras
+        assert keras is tf.keras is tf_keras is kerasbridge.keras
+        for path, homes in {HOMES}.items():
+            ours = operator.attrgetter(path)(keras)
+            assert "lacks" not in repr(ours), path
+            for home in homes.split():
+                found = getattr(importlib.import_module(home), path.split(".")[-1])
+                assert found is ours is operator.attrgetter(path)(keras), home
+        from keras.layers.merge import add
+        from keras.layers import merge  # Keras 1's function
+        assert merge is keras.layers.merge and callable(merge) and merge.__name__ == "merge"
+        """
+    output_of(tmp_path, source)
+
+
+def test_star_imports_give_the_api_and_none_of_its_plumbing(tmp_path):
+    source = """
+        from keras import *
+        from keras.callbacks import *
+        from keras.layers import *
+        from keras.layers.core import *
+        from keras.models import *
+        from keras.optimizers import *
+        from keras.preprocessing.text import *
+        from keras.utils import *
+        from keras.backend import *
+        Adam, Dense, EarlyStopping, K.dot, Model, Tokenizer, floatx, layers, load_model, load_img
+        print({"Any", "fallback", "inspect", "is_before", "json", "release"} & set(globals()))
+        """
+    assert output_of(tmp_path, source) == "set()\n"
+
+
+def test_importing_anything_is_harmless_and_libraries_can_look_around(tmp_path):
+    source = """
+        import inspect, pickle, sys, importlib.util
+        import tensorflow.python.ops.ragged.ragged_tensor
+        from keras.datasets import mnist
+        from keras.engine.training import _standardize_input_data
+        from tensorflow.tools.docs import doc_controls
+        from kerasbridge.errors import NotSupportedError
+        for function in mnist.load_data, _standardize_input_data:
+            try:
+                function()
+            except NotSupportedError as error:
+                print(str(error).split()[0])
+        assert doc_controls.do_not_generate_docs(len) is len
+        assert importlib.util.find_spec("keras.datasets") and importlib.util.find_spec("keras")
+        assert inspect.getmodule(inspect.currentframe()).__name__ == "__main__"
+        assert pickle.whichmodule(..., "nowhere") == "__main__"
+        """
+    named = ["keras.datasets.mnist.load_data", "keras.engine.training._standardize_input_data"]
+    assert output_of(tmp_path, source).split() == named
+
+
+def test_the_tables_name_nothing_that_is_missing():
+    for lenders in paths.BORROWED.values():
+        for home, names in lenders.items():
+            for name in names.replace("*", "__all__").split():
+                assert not isinstance(getattr(module_at(home), name), Missing), (home, name)
+
+
+@pytest.mark.parametrize(
+    "use, name",
+    [
+        (lambda: tf.data.Dataset.range(3), "tensorflow.data.Dataset.range"),
+        (lambda: tf.GradientTape(), "tensorflow.GradientTape"),
+        (lambda: keras.applications.VGG16(), "keras.applications.VGG16"),
+        (lambda: keras.applications.vgg16.VGG16(), "keras.applications.vgg16.VGG16"),
+        (lambda: keras.utils.get_file("a"), "keras.utils.get_file"),
+        (lambda: type("Mine", (tf.Module,), {})(), "tensorflow.Module"),
+        (lambda: 2 * tf.data.AUTOTUNE, "tensorflow.data.AUTOTUNE"),
+        (lambda: bool(tf.unheard_of), "tensorflow.unheard_of"),
+        (lambda: tf.Session().graph.get_operations(), "tensorflow.Graph.get_operations"),
+    ],
+)
+def test_using_what_we_lack_names_it(use, name):
+    with pytest.raises(NotSupportedError, match=f"^{name} is not part"):
+        use()
+
+
+def test_a_stand_in_can_be_held_and_probed():
+    lacking = tf.data.Dataset
+    assert not isinstance([], lacking) and copy.deepcopy(lacking) is lacking
+    assert Optional[lacking] == lacking | None  # noqa: UP045
+    assert not hasattr(lacking, "__array__") and not hasattr(keras.layers, "_repr_html_")
+    assert inspect.unwrap(keras.utils) is keras.utils and "lacks" in repr(lacking)
+    assert "to_categorical" in pydoc.render_doc(keras.utils)
+    assert pickle.loads(pickle.dumps(keras.optimizers.Adam(0.5))).lr == 0.5
+
+
+@pytest.mark.parametrize(
+    "stated, versions",
+    {
+        "1.2": ("1.2.2", "0.12.1"),
+        "2.2.4": ("2.2.4", "1.15.0"),
+        "1.13": ("2.2.4-tf", "1.13.0"),
+        "tf2.1": ("2.2.4-tf", "2.1.0"),
+        "2.3.0-tf": ("2.3.0-tf", "2.2.0"),
+        "2.12": ("2.12.0", "2.12.0"),
+        "3.16": ("3.16.0", "2.22.0"),
+    }.items(),
+)
+def test_versions_follow_the_release(monkeypatch, stated, versions):
+    monkeypatch.setattr(release, "_writer", release.writer_named(stated))
+    assert (keras.__version__, tf.__version__) == versions
