@@ -1,5 +1,6 @@
 """Make `import keras` and `import tensorflow` give ours."""
 
+import inspect
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -72,17 +73,16 @@ def _module_for(name: str) -> ModuleType:
         return module_at("keras.preprocessing" if name == _PREPROCESSING else paths.ROOTS[name])
     parent = sys.modules[above]
     path = paths.public_name(parent.__name__)
-    known = vars(parent).get(last)
-    if isinstance(known, Namespace):
-        return known
     if has_submodule(parent, last):
         return import_module(f"{parent.__name__}.{last}")
-    if inner := inner_module(path, last):
-        return inner
     found = getattr(parent, last, None)
     if isinstance(found, Namespace) or (isinstance(found, ModuleType) and _is_ours(found)):
         return found
-    return Namespace(f"{path}.{last}", parent._homes if isinstance(parent, Namespace) else [])
+    homes = parent._homes if isinstance(parent, Namespace) else []
+    module = inner_module(path, last) or Namespace(f"{path}.{last}", homes)
+    if isinstance(module, Namespace) and inspect.isfunction(found):
+        module._hidden = found
+    return module
 
 
 class _Installation:

@@ -1,6 +1,7 @@
 """`keras.layers`. Keras' own classes are made from the tables when they are first used."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from kerasbridge.keras.modelling.builtin import class_named
@@ -28,6 +29,7 @@ __all__ += [*CLASS_NAMES, *LAYER_FUNCTIONS]
 _fallback = fallback(__name__)
 
 
+@cache
 def _as_function(name: str) -> Callable[..., Any]:
     def merge(inputs: Any, *args: Any, **settings: Any) -> Any:
         # Keras 1's class takes the layers first, where its function takes their outputs.

@@ -67,14 +67,17 @@ class Namespace(ModuleType):
         self.__spec__ = ModuleSpec(path, None, is_package=True)
         self.__path__ = []
         self._homes = homes
+        self._hidden: Any = missing(path)  # what its import has replaced, as `layers.merge`'s does
 
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [name for home in self._homes for name in _public_names(module_at(home))]
+        if name == "__version__" and self._homes:
+            return module_at(self._homes[0]).__version__
         return _search(self, self.__name__, name, self._homes)
 
-    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
-        refuse(self.__name__)  # `from module import _private` ends in an import of that path
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return self._hidden(*args, **kwargs)
 
 
 def fallback(module_name: str) -> Callable[[str], Any]:

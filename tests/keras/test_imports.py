@@ -49,10 +49,10 @@ def test_every_generations_paths_give_the_same_objects(tmp_path):
             assert "lacks" not in repr(ours), path
             for home in homes.split():
                 found = getattr(importlib.import_module(home), path.split(".")[-1])
-                assert found is ours is operator.attrgetter(path)(keras), home
+                assert found is ours is operator.attrgetter(path)(keras), (path, home)
         from keras.layers.merge import add
         from keras.layers import merge  # Keras 1's function
-        assert merge is keras.layers.merge and callable(merge) and merge.__name__ == "merge"
+        assert merge([keras.Input([2]), keras.Input([3])], mode="concat").shape == (None, 5)
         """
     output_of(tmp_path, source)
 
@@ -128,7 +128,7 @@ def test_a_stand_in_can_be_held_and_probed():
     assert Optional[lacking] == lacking | None  # noqa: UP045
     assert not hasattr(lacking, "__array__") and not hasattr(keras.layers, "_repr_html_")
     assert inspect.unwrap(keras.utils) is keras.utils and "lacks" in repr(lacking)
-    assert "to_categorical" in pydoc.render_doc(keras.utils)
+    assert "to_categorical" in pydoc.plain(pydoc.render_doc(keras.utils))
     assert pickle.loads(pickle.dumps(keras.optimizers.Adam(0.5))).lr == 0.5
 
 
