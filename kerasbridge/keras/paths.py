@@ -121,7 +121,6 @@ SAME = {
     "tensorflow.compat": {"tensorflow.v1": "v1", "tensorflow": "v2"},
     "keras.ops": {"keras.ops": "linalg nn numpy"},
     "tensorflow.contrib": {"keras": "keras"},
-    "tensorflow.python": {"keras": "keras"},
 }
 
 # For each module: the inner modules that it had at some time, by the modules that have their
@@ -141,9 +140,11 @@ INNER = {
         "keras.layers": "activation advanced_activations attention convolutional "
         "convolutional_recurrent core cudnn_recurrent dense_attention embeddings experimental "
         "input_spec layer local locally_connected merge merging multi_head_attention noise "
-        "normalization normalization_v2 pooling preprocessing recurrent recurrent_v2 "
+        "normalization normalization_v2 pooling preprocessing recurrent_v2 "
         "regularization reshaping rnn wrappers",
+        "tensorflow.v1_recurrent keras.layers": "recurrent",
     },
+    "keras.layers.rnn": {"tensorflow.v1_layers": "gru_v1 lstm_v1"},
     "keras.models": {"keras.models": "cloning functional model sequential"},
     "keras.saving": {
         "keras.saving keras.models keras.utils": "hdf5_format legacy model_config "
@@ -160,7 +161,9 @@ INNER = {
     },
     "tensorflow.autograph": {"": "experimental"},
     "tensorflow.config": {"tensorflow.config": "experimental optimizer threading"},
-    "tensorflow.python": {"": "client framework ops platform util"},
+    "tensorflow.python": {"": "client framework ops platform util", "keras": "keras"},
+    "tensorflow.python.keras": {"tensorflow.v1_layers keras.layers": "layers"},
+    "tensorflow.python.keras.layers": {"tensorflow.v1_layers keras.layers": "recurrent"},
     "tensorflow.python.client": {"tensorflow.config": "device_lib", "tensorflow": "session"},
     "tensorflow.python.framework": {"tensorflow": "constant_op dtypes ops tensor_shape"},
     "tensorflow.python.ops": {

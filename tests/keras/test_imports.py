@@ -4,8 +4,10 @@ import copy
 import inspect
 import pickle
 import pydoc
+from operator import attrgetter
 from typing import Optional
 
+import numpy as np
 import pytest
 
 from kerasbridge import keras
@@ -147,3 +149,41 @@ def test_a_stand_in_can_be_held_and_probed():
 def test_versions_follow_the_release(monkeypatch, stated, versions):
     monkeypatch.setattr(release, "_writer", release.writer_named(stated))
     assert (keras.__version__, tf.__version__) == versions
+
+
+@pytest.mark.parametrize(
+    "path, version, gates",
+    [
+        ("keras.layers", "2.6", "sigmoid"),
+        ("keras.layers.recurrent", "2.4", "sigmoid"),
+        ("keras.layers.recurrent", "2.6", "hard_sigmoid"),
+        ("keras.layers.recurrent_v2", "2.6", "sigmoid"),
+        ("python.keras.layers", "tf2.1", "hard_sigmoid"),
+        ("python.keras.layers.recurrent", "2.4", "hard_sigmoid"),
+        ("compat.v1.keras.layers", "2.12", "hard_sigmoid"),
+    ],
+)
+def test_tensorflow_1s_layers_keep_their_defaults_in_tensorflow_2(
+    monkeypatch, path, version, gates
+):
+    layers = attrgetter(path)(tf)
+    lstm, gru = layers.LSTM(2), keras.layers.Bidirectional(layers.GRU(2)).backward_layer
+    monkeypatch.setattr(release, "_writer", release.writer_named(version))
+    assert lstm.get_config()["recurrent_activation"] == gates
+    assert gru.reset_after == (gates == "sigmoid")
+    assert isinstance(keras.layers.LSTM(2), layers.LSTM) and isinstance(lstm, keras.layers.LSTM)
+
+
+@pytest.mark.tensorflow
+def test_tensorflow_1s_gru_computes_as_the_real_one(tmp_path):
+    import tf_keras
+    from tf_keras.src.layers.rnn.gru_v1 import GRU
+
+    def model(package, gru):
+        return package.Sequential([package.Input((4, 3)), gru(5)])
+
+    real, ours = model(tf_keras, GRU), model(keras, tf.compat.v1.keras.layers.GRU)
+    real.save_weights(tmp_path / "weights.h5")
+    ours.load_weights(tmp_path / "weights.h5")
+    x = np.random.default_rng(0).normal(size=(2, 4, 3))
+    np.testing.assert_allclose(ours.predict(x), real(x), atol=1e-6)

@@ -9,6 +9,7 @@ from kerasbridge.keras.unsupported import Namespace
 where = function_named("compat.v1.where")
 image = Namespace("tensorflow.compat.v1.image", ["tensorflow.image"])
 vars(image).update(resize=function_named("compat.v1.image.resize"))
+keras = tensorflow.python.keras
 
 
 def __getattr__(name: str) -> Any:
