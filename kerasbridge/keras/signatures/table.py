@@ -43,6 +43,8 @@ _SEPARABLE = (
     f"dilation_rate=1@2.1.4,2.0,3.0 depth_multiplier=1 {_OUTPUT} "
     f"{_weights('depthwise=glorot_uniform pointwise=glorot_uniform bias=zeros')}"
 )
+# Before Keras 3, these layers handed the settings of a `kernel` on to their base class.
+_NO_KERNEL = "groups kernel_initializer kernel_regularizer kernel_constraint"
 _SIMPLE = "activation=tanh use_bias=true"
 _GATED = "activation=tanh recurrent_activation? use_bias=true"
 _DROPOUTS = "dropout=0.0 recurrent_dropout=0.0"
@@ -109,11 +111,11 @@ _LAYERS = {
     "Conv3DTranspose": f"filters {_WINDOW} output_padding?@2.2.1,2.2.4,- data_format? "
     f"output_padding?@-,-,3.11 dilation_rate=1@-,2.4,3.0 {_DENSE} * groups",
     "SeparableConv1D": f"filters {_WINDOW} data_format?@2.0..2.2.2,2.0,3.0 "
-    f"data_format=channels_last@2.2.3,-,- {_SEPARABLE} * groups",
-    "SeparableConv2D": f"filters {_WINDOW} data_format? {_SEPARABLE} * groups",
+    f"data_format=channels_last@2.2.3,-,- {_SEPARABLE} * {_NO_KERNEL}",
+    "SeparableConv2D": f"filters {_WINDOW} data_format? {_SEPARABLE} * {_NO_KERNEL}",
     "DepthwiseConv1D DepthwiseConv2D": f"{_WINDOW} depth_multiplier=1 data_format? "
     f"dilation_rate=1@2.2.5,2.4,3.0 {_OUTPUT} {_weights('depthwise=glorot_uniform bias=zeros')} "
-    "* groups",
+    f"* {_NO_KERNEL}",
     "LocallyConnected1D": f"filters {_WINDOW} data_format?@2.0,2.0,3.0 {_DENSE} * implementation",
     "LocallyConnected2D": f"filters {_WINDOW} data_format? {_DENSE} * implementation",
     "MaxPooling1D AveragePooling1D": f"pool_size=2 strides? padding=valid {_FORMAT_1D}",
