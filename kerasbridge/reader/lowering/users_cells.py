@@ -10,7 +10,7 @@ from reference_engine.functions.cells import Unary
 from reference_engine.ir.graph import Graph, Input, needed_nodes
 from reference_engine.ir.shapes import BATCH, STEPS, Shape, TensorType, fixed
 from reference_engine.ops import Recurrence, Recurrent, Scan
-from reference_engine.tracing import Tensor
+from reference_engine.tracing import Tensor, apply
 from reference_engine.utils.arrays import Array
 from reference_engine.utils.trees import leaves
 
@@ -29,7 +29,8 @@ def with_activations(layer: Layer, cell: Recurrent, step: Shape, gate: Unary, ac
     """One of Keras' cells, with activations that its op cannot hold."""
 
     def call(x: Tensor, *states: Tensor) -> Any:
-        new = leaves(cell.traced_cell(gate, act)(cell.input_share(x), *states))
+        share = apply(cell.products()["from_input"], x, role="from_input")
+        new = leaves(cell.traced_cell(gate, act)(share, *states))
         return new[0], new
 
     shapes = cell.state_shapes((BATCH, STEPS, *step))
