@@ -6,6 +6,7 @@ python -m benchmarks.program
 
 import compileall
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -14,6 +15,8 @@ import numpy as np
 from benchmarks.process import cost, python_cost
 from benchmarks.timing import best_times, duration, machine, ratio, table
 from kerasbridge import keras
+from reference_engine import Model
+from reference_engine.runtime.backends import calls_to_repay_startup
 
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = [ROOT / "fixtures" / name for name in ("gru_forecaster.keras", "forecaster.h5")]
@@ -44,14 +47,18 @@ def processes(model: Path, program: Path) -> list[str]:
     ]
 
 
-def added_time(path: Path) -> str:
+def added_times(path: Path) -> Iterator[str]:
+    """On NumPy, where a model starts, and then with the kernels that its calls have repaid."""
     model, x = keras.models.load_model(path), np.ones((1, 24, 1), "float32")
-    calls = {
-        "keras": partial(model.predict, x, verbose=0),
-        "engine": partial(model.engine.predict, x),
-    }
-    times = best_times(calls, seconds=1, rounds=10)
-    return f"{(times['keras'] - times['engine']) * 1e6:.1f} µs to {duration(times['engine'])}"
+    for backend, seconds in ("numpy", 0.1), ("fast", 1):
+        calls = {
+            "keras": partial(model.predict, x, verbose=0),
+            "engine": partial(Model(model.engine.graph, backend).predict, x),
+        }
+        times = best_times(calls, seconds, rounds=20)
+        yield f"{(times['keras'] - times['engine']) * 1e6:.1f} µs to {duration(times['engine'])}"
+        for _ in range(int(calls_to_repay_startup(model.engine.graph, [x.shape]))):
+            model.predict(x)
 
 
 if __name__ == "__main__":
@@ -59,8 +66,13 @@ if __name__ == "__main__":
         compileall.compile_dir(ROOT / package, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         rows = [
-            [f"`{model.name}`", *processes(model, Path(scratch, "forecast.py")), added_time(model)]
+            [
+                f"`{model.name}`",
+                *processes(model, Path(scratch, "forecast.py")),
+                *added_times(model),
+            ]
             for model in MODELS
         ]
-    header = ["Model", "`kerasbridge run`", "TensorFlow", "Faster", "Smaller", "`predict` adds"]
+    header = ["Model", "`kerasbridge run`", "TensorFlow", "Faster", "Smaller"]
+    header += ["`predict` adds, on NumPy", "With `fast`"]
     print(machine(), table(header, rows), sep="\n\n")

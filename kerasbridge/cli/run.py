@@ -4,7 +4,7 @@ import click
 
 from kerasbridge.cli.program import Handover
 from kerasbridge.errors import ConversionError
-from kerasbridge.keras import install
+from kerasbridge.keras import installing
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -24,7 +24,8 @@ def run(keras_version: str | None, is_module: bool, argv: tuple[str, ...]) -> No
     if not is_module and not os.access(argv[0], os.R_OK):
         raise click.UsageError(f"Cannot open {argv[0]!r}.")
     try:
-        install(keras_version)
+        installing.install(keras_version)
     except ConversionError as error:
         raise click.UsageError(str(error)) from None
+    installing.owns_process = True
     raise Handover(list(argv), is_module)

@@ -13,6 +13,7 @@ from kerasbridge.keras import paths
 from kerasbridge.keras.unsupported import Namespace, has_submodule, inner_module, module_at
 
 _PREPROCESSING = "keras_preprocessing"  # the home of Keras 2's Tokenizer, which pickles name
+owns_process = False  # `kerasbridge run` has started it, and no host that embeds Python
 
 
 class _Importer:

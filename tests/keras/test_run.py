@@ -1,10 +1,12 @@
 """`kerasbridge run` starts a program as `python` does."""
 
 import re
+import sys
 from textwrap import dedent
 
 import pytest
 
+from tests.corpus import FIXTURES
 from tests.keras.processes import RUN, output_of, python
 
 SURROUNDINGS = """
@@ -88,3 +90,21 @@ def test_the_library_installs_only_when_asked_and_never_over_the_real_one(tmp_pa
     assert python(tmp_path, "-c", dedent(source)).stdout == "True True\n"
     done = python(tmp_path, "-c", "import tf_keras, kerasbridge; kerasbridge.keras.install()")
     assert re.search("ConversionError: The real tf_keras is already imported", done.stderr)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
+def test_hdf5_is_read_in_a_fork_unless_the_program_has_threads(tmp_path):
+    source = f"""
+        import sys
+        from concurrent.futures import ThreadPoolExecutor
+        import keras
+
+        def show(event, arguments):
+            if event == "os.fork" or (event == "subprocess.Popen" and "hdf5" in arguments[1][-1]):
+                print(event, flush=True)
+
+        sys.addaudithook(show)
+        keras.models.load_model(path := {str(FIXTURES / "forecaster.h5")!r})
+        ThreadPoolExecutor().submit(keras.models.load_model, path).result()
+        """
+    assert output_of(tmp_path, source).split() == ["os.fork", "subprocess.Popen"]

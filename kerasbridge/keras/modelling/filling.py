@@ -1,6 +1,8 @@
 """Giving layers their weights, from a file or as arrays: all of them, or none."""
 
 import operator
+import sys
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.errors import ConversionError
-from kerasbridge.keras import release
+from kerasbridge.keras import installing, release
 from kerasbridge.keras.modelling import running
 from kerasbridge.keras.modelling.layer import Layer, each_layer
 from kerasbridge.keras.modelling.model import Model
@@ -19,6 +21,7 @@ from kerasbridge.keras.modelling.state import all_or_nothing
 from kerasbridge.keras.modelling.weights import NOT_LOADED, SlotWeight
 from kerasbridge.keras.tensors import as_array
 from kerasbridge.reader import containers
+from kerasbridge.reader.containers import isolation
 from kerasbridge.reader.dialects import fill
 from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.dialects.releases import Writer
@@ -45,7 +48,9 @@ def label(file: File) -> str:
 
 
 def read(file: File, reader: Callable[[Path], RawModel] = containers.read) -> RawModel:
-    with on_disk(file, "<file>") as path:
+    # A fork saves starting Python again, which is a third of a short program's time.
+    is_safe = installing.owns_process and sys.platform == "linux" and threading.active_count() == 1
+    with on_disk(file, "<file>") as path, release.setting(isolation.forks_first, is_safe):
         return reader(Path(path))
 
 

@@ -12,6 +12,7 @@ import signal
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
@@ -24,6 +25,7 @@ _INTERPRETER = re.compile(r"python[\d.]*[dtw]?(\.exe)?", re.IGNORECASE)
 _SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
 
 Request = dict[str, Any]
+forks_first = ContextVar("forks_first", default=False)  # for a caller whose arrays are not mapped
 
 
 class _Child(NamedTuple):
@@ -47,6 +49,9 @@ def ask(request: Request, label: str, fork: bool) -> memoryview | None:
 
 
 def _children(request: Request, fork: bool) -> Iterator[_Child]:
+    if forks_first.get():
+        _worker()
+        yield _forked(request)
     if not fork:
         for python in _interpreters():
             yield _spawned(python, request)
