@@ -24,11 +24,7 @@ LACKING = {KERAS_3: ["image, grayscale", "regnet", "resnet_rs"], "tf_keras": []}
 
 
 @pytest.fixture(autouse=True)
-def new_program(monkeypatch, tmp_path):
-    newest = release.writer_named("3.16")
-    state = {"stated": None, "_writer": newest, "has_weights": False, "_assumed": {}}
-    for name, value in state.items():
-        monkeypatch.setattr(release, name, value)
+def new_settings(monkeypatch, tmp_path):
     monkeypatch.setattr(config, "_data_format", None)
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)

@@ -2,11 +2,15 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from importlib.metadata import distributions
 
+import h5py
 import numpy as np
 import pytest
 
+from kerasbridge import ConversionError, keras
+from kerasbridge.keras import release
 from tests.corpus import FIXTURES, SHARED, assert_close, needs_shared
 from tests.keras.processes import RUN, output_of, python
 
@@ -97,3 +101,28 @@ def test_a_script_for_tensorflow_1_forecasts_as_its_keras_did(tmp_path):
     assert version == "1.15.0" and "would replace the loaded weights" in refusal
     golden = np.load(FIXTURES / "forecaster.npz")["output_0"]
     assert_close(list(np.load(tmp_path / "y.npy")), [golden] * 4, 1e-5)
+
+
+@pytest.mark.parametrize("ending, stated", [(":0", None), (":0", "1.1"), ("", None)])
+def test_keras_1s_weights_are_taken_for_its_last_release_only_aloud(tmp_path, ending, stated):
+    """Its releases differ in BatchNormalization's epsilon. Theano's names have no ending."""
+    values = {"gamma": 1, "beta": 0, "running_mean": 0, "running_std": 0.001}
+    with h5py.File(tmp_path / "weights.h5", "w") as file:
+        file.attrs["layer_names"] = [b"norm"]
+        group = file.create_group("norm")
+        group.attrs["weight_names"] = [f"norm_{name}{ending}".encode() for name in values]
+        for name, value in values.items():
+            group[f"norm_{name}{ending}"] = np.float32([value])
+    if stated:
+        release.choose(stated)
+    model = keras.Sequential([keras.layers.BatchNormalization(input_shape=(1,))])
+    x = np.ones((1, 1))
+    if not ending:
+        with pytest.raises(ConversionError, match="--keras-version"):
+            model.load_weights(tmp_path / "weights.h5")
+            model.predict(x)
+        return
+    with nullcontext() if stated else pytest.warns(UserWarning, match=r"(?s)1\.2\.2.*--keras-v"):
+        model.load_weights(tmp_path / "weights.h5")
+        y = model.predict(x)
+    assert y == pytest.approx((0.001 + (1e-5 if stated else 1e-3)) ** -0.5)
