@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import pydoc
+from collections import namedtuple
 from operator import attrgetter
 from typing import Optional
 
@@ -187,3 +188,24 @@ def test_tensorflow_1s_gru_computes_as_the_real_one(tmp_path):
     ours.load_weights(tmp_path / "weights.h5")
     x = np.random.default_rng(0).normal(size=(2, 4, 3))
     np.testing.assert_allclose(ours.predict(x), real(x), atol=1e-6)
+
+
+@pytest.mark.tensorflow
+def test_nest_orders_and_rebuilds_as_tensorflow_does():
+    import tensorflow as real
+
+    tree = {"b": [1, (2, 3)], "a": namedtuple("Pair", "x y")(4, None)}
+    assert tf.nest.flatten(tree) == real.nest.flatten(tree)
+    for call in (
+        lambda nest: nest.map_structure(lambda *pair: str(pair), tree, tree),
+        lambda nest: nest.pack_sequence_as(tree, list("vwxyz")),
+    ):
+        assert repr(call(tf.nest)) == repr(call(real.nest))
+
+
+def test_separable_convolutions_take_the_kernels_settings_that_keras_2_passed_on():
+    layer = keras.layers.SeparableConv2D(2, 3, kernel_regularizer=keras.regularizers.l2())
+    model = keras.Sequential([keras.Input((3, 3, 1)), layer])
+    model.set_weights([np.ones(weight.shape) for weight in model.weights])
+    assert model.predict(np.ones((1, 3, 3, 1))).ravel().tolist() == [10, 10]
+    assert not layer.regularized()

@@ -13,7 +13,7 @@ class _Twin(type):
 
     def __instancecheck__(cls, layer: object) -> bool:
         is_twin = "_class_name" in vars(cls)  # and not a user's subclass
-        return isinstance(layer, cls.__base__) if is_twin else super().__instancecheck__(layer)
+        return isinstance(layer, cls.__bases__) if is_twin else super().__instancecheck__(layer)
 
 
 def early_layers(module: str, since: tuple[int, ...]) -> dict[str, type]:
