@@ -11,7 +11,7 @@ BORROWED = {
     "keras": {
         "keras.models": "Model Sequential",
         "keras.layers": "Input InputSpec Layer",
-        "keras.tensors": "Variable",
+        "keras.tensors": "KerasTensor Variable",
         "keras.initializers": "Initializer",
         "keras.regularizers": "Regularizer",
         "keras.losses": "Loss",
@@ -20,6 +20,7 @@ BORROWED = {
         "keras.mixed_precision": "DTypePolicy FloatDTypePolicy",
     },
     "keras.backend": {
+        "keras.utils": "normalize_data_format",
         "keras.config": "backend epsilon floatx image_data_format image_dim_ordering set_epsilon "
         "set_floatx set_image_data_format set_image_dim_ordering",
         "tensorflow.sessions": "get_session",
@@ -32,7 +33,8 @@ BORROWED = {
         "keras.preprocessing.sequence": "PyDataset Sequence pad_sequences",
         "keras.preprocessing.image": "array_to_img img_to_array load_img save_img",
         "keras.modelling.names": "CustomObjectScope custom_object_scope deserialize_keras_object "
-        "get_custom_objects register_keras_serializable serialize_keras_object",
+        "get_custom_objects get_registered_name get_registered_object "
+        "register_keras_serializable serialize_keras_object",
         "keras.backend": "clear_session",
     },
     "tensorflow": {
@@ -59,7 +61,7 @@ INERT = {
         "no_devices": "_get_available_gpus",
     },
     "keras.config": {"nothing": f"{_LOGGING} {_TRACEBACKS} enable_unsafe_deserialization"},
-    "keras.utils": {"nothing": _LOGGING},
+    "keras.utils": {"nothing": _LOGGING, "decorator": "shape_type_conversion"},
     "tensorflow": {
         "nothing": "disable_eager_execution disable_resource_variables disable_v2_behavior "
         "enable_eager_execution enable_v2_behavior reset_default_graph set_random_seed",
@@ -152,7 +154,8 @@ INNER = {
     },
     "keras.utils": {
         "keras.utils": "all_utils data_utils generic_utils image_utils io_utils layer_utils "
-        "multi_gpu_utils np_utils numerical_utils sequence_utils tf_utils vis_utils visualize_util",
+        "conv_utils legacy multi_gpu_utils np_utils numerical_utils "
+        "sequence_utils tf_utils vis_utils visualize_util",
     },
     "keras.preprocessing.image": {"keras.preprocessing.image": "utils"},
     "tensorflow": {
@@ -165,7 +168,10 @@ INNER = {
     "tensorflow.python.keras": {"tensorflow.v1_layers keras.layers": "layers"},
     "tensorflow.python.keras.layers": {"tensorflow.v1_layers keras.layers": "recurrent"},
     "tensorflow.python.client": {"tensorflow.config": "device_lib", "tensorflow": "session"},
-    "tensorflow.python.framework": {"tensorflow": "constant_op dtypes ops tensor_shape"},
+    "tensorflow.python.framework": {
+        "tensorflow": "constant_op dtypes ops tensor_shape",
+        "tensorflow.errors": "errors errors_impl",
+    },
     "tensorflow.python.ops": {
         "tensorflow.v1": "array_ops clip_ops math_ops",
         "tensorflow.nn": "nn nn_impl nn_ops",

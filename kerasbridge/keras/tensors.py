@@ -313,6 +313,9 @@ class Symbolic(Tensor):
         return self.numpy()
 
 
+KerasTensor = Symbolic
+
+
 def symbolic_among(*trees: Any) -> Symbolic | None:
     return next((leaf for leaf in leaves(trees) if isinstance(leaf, Symbolic)), None)
 

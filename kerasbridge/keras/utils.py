@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.keras import release
+from kerasbridge.keras import config, release
 from kerasbridge.keras.tensors import Tensor
 from kerasbridge.keras.unsupported import fallback, module_at
 from kerasbridge.keras.versions import is_before
@@ -74,6 +74,20 @@ def to_list(x: Any, allow_tuple: bool = False) -> list[Any]:
     if isinstance(x, list):
         return x
     return list(x) if allow_tuple and isinstance(x, tuple) else [x]
+
+
+def normalize_tuple(value: Any, n: int, name: str, allow_zero: bool = False) -> tuple[int, ...]:
+    sizes = (value,) * n if isinstance(value, int) else tuple(value)
+    if len(sizes) != n:
+        raise ValueError(f"{name} has to be an integer or {n} of them, and not {value!r}")
+    return sizes
+
+
+def normalize_data_format(value: str | None) -> str:
+    data_format = (value or config.image_data_format()).lower()
+    if data_format not in ("channels_first", "channels_last"):
+        raise ValueError(f"data_format is channels_first or channels_last, and not {value!r}")
+    return data_format
 
 
 def has_arg(fn: Callable[..., Any], name: str, accept_all: bool = False) -> bool:

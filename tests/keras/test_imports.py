@@ -150,6 +150,17 @@ def test_a_stand_in_can_be_held_and_probed():
 def test_versions_follow_the_release(monkeypatch, stated, versions):
     monkeypatch.setattr(release, "_writer", release.writer_named(stated))
     assert (keras.__version__, tf.__version__) == versions
+    assert tf.version.VERSION == tf.compat.v1.__version__ == versions[1]
+    assert (tf.losses is keras.losses) == versions[1].startswith("2")
+
+
+def test_what_users_layers_take_from_keras_inner_modules():
+    assert isinstance(keras.Input([1]), keras.KerasTensor)
+    assert not isinstance(tf.constant(1), keras.KerasTensor)
+    assert keras.utils.conv_utils.normalize_tuple(3, 2, "size") == (3, 3)
+    assert keras.backend.normalize_data_format("Channels_First") == "channels_first"
+    assert keras.utils.tf_utils.shape_type_conversion(len) is len
+    assert tf.python.framework.errors_impl.NotFoundError is tf.errors.NotFoundError
 
 
 @pytest.mark.parametrize(
