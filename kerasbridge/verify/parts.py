@@ -40,6 +40,11 @@ def part_for_keras(reading: Reading) -> dict[str, object] | None:
             {"name": x.name, "shape": x.declared, "dtype": dtype_of(x.kind, graph.dtype).name}
             for x in graph.inputs
         ],
+        "names": {
+            prefix: [layer.name for layer in model.layers]
+            for prefix, model in _models_by_prefix(spec).items()
+            if reading.raw.config
+        },
         "absent": list(absent_layers(reading)),
     }
 
@@ -49,6 +54,10 @@ def layers_by_path(model: ModelSpec, prefix: str = "") -> Iterator[tuple[str, La
         yield prefix + layer.name, layer
         if layer.model:
             yield from layers_by_path(layer.model, f"{prefix}{layer.name}/")
+
+
+def _models_by_prefix(root: ModelSpec) -> dict[str, ModelSpec]:
+    return {"": root} | {f"{path}/": x.model for path, x in layers_by_path(root) if x.model}
 
 
 def layers_run(reading: Reading) -> Iterator[LayerSpec]:
@@ -138,8 +147,7 @@ def _output_types(
 def _output_counts(layers: dict[str, LayerSpec], root: ModelSpec) -> dict[str, int]:
     """How many outputs each layer must have for the file's wiring."""
     counts = dict.fromkeys(layers, 1)
-    nested = {f"{path}/": layer.model for path, layer in layers.items() if layer.model}
-    for prefix, model in {"": root, **nested}.items():
+    for prefix, model in _models_by_prefix(root).items():
         calls = [(call.args, call.kwargs) for layer in model.layers for call in layer.calls]
         for ref in leaves([calls, model.outputs]):
             if isinstance(ref, Ref) and (path := prefix + ref.layer) in counts:

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from zipfile import ZipFile
 
 import numpy as np
 import pytest
@@ -167,6 +168,26 @@ def test_a_part_may_start_after_a_layer_that_reads_text(generation, ending, tmp_
     keras = sys.modules[live(generation).Dense.__module__.partition(".")[0]]
     build(keras).save(path := tmp_path / f"m{ending}")
     assert_parity(path, input_layers=["words"], input_shapes=[(4,)])
+
+
+@pytest.mark.slow
+@pytest.mark.tensorflow
+def test_an_operation_goes_by_its_name_in_the_file(tmp_path):
+    """Older files have that name only outside the config, so Keras gives it to another one."""
+    import keras
+
+    x = keras.Input((3,))
+    first = type((x + x)._keras_history.operation)(name="add_1")(x, 1.0)
+    second = type(first._keras_history.operation)(name="add")(first, 2.0)
+    keras.Model(x, second).save(tmp_path / "new.keras")
+    with ZipFile(tmp_path / "new.keras") as new, ZipFile(tmp_path / "old.keras", "w") as old:
+        members = {name: new.read(name) for name in new.namelist()}
+        config = json.loads(members["config.json"])
+        for entry in config["config"]["layers"][1:]:
+            del entry["config"]["name"]
+        for name, data in (members | {"config.json": json.dumps(config)}).items():
+            old.writestr(name, data)
+    assert_parity(tmp_path / "old.keras", output_layers=["add_1"])
 
 
 @needs_shared

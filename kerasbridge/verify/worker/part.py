@@ -32,8 +32,9 @@ class Unavailable(Exception):
 
 
 class PartBuilder:
-    """`wanted` has the names in `inputs` and `outputs`, the paths of the `absent` layers, and as
-    `ports` the name, shape and dtype of each input of the conversion."""
+    """`wanted` has the names in `inputs` and `outputs`, the paths of the `absent` layers, the
+    `names` of each model's layers in the file's order, and as `ports` the name, shape and dtype of
+    each input of the conversion."""
 
     def __init__(self, keras: ModuleType, wanted: dict) -> None:
         self.keras, self.wanted = keras, wanted
@@ -115,11 +116,13 @@ class PartBuilder:
         values = dict(zip(map(id, model.inputs), inputs))
         nodes = list(_nodes(model))
         in_model = {id(node.source) for node in nodes}
+        names = _names_in_file(model, self.wanted["names"].get(prefix, []))
         for node in nodes:
+            path = prefix + names.get(id(node.layer), node.layer.name)
             own = [id(n) for n in _attribute(node.layer, "inbound_nodes") if id(n) in in_model]
             number = outer_number * len(own) + own.index(id(node.source))
             args, kwargs = map_tensors(lambda x: values.get(id(x), x), [node.args, node.kwargs])
-            outputs = self._call(node.layer, args, kwargs, prefix + node.layer.name, number, node)
+            outputs = self._call(node.layer, args, kwargs, path, number, node)
             values.update(zip(map(id, node.outputs), outputs))
         return [values[id(y)] for y in flatten(model.outputs)]
 
@@ -193,6 +196,13 @@ def _functional(model: Model) -> Any:
     if type(model).__name__ != "Sequential":
         return model
     return getattr(model, "_functional", None) or vars(model).get("model") or model
+
+
+def _names_in_file(model: Model, names: list) -> dict:
+    """By an operation's id. Keras 3 renames those of older files, but keeps them in order."""
+    pairs = list(zip(getattr(model, "operations", []), names))
+    in_order = all(layer.name == name for layer, name in pairs if hasattr(layer, "get_weights"))
+    return {id(layer): name for layer, name in pairs} if in_order else {}
 
 
 def _nodes(model: Model) -> Iterator[KerasCall]:
