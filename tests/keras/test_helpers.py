@@ -26,7 +26,6 @@ LACKING = {KERAS_3: ["image, grayscale", "regnet", "resnet_rs"], "tf_keras": []}
 @pytest.fixture(autouse=True)
 def new_settings(monkeypatch, tmp_path):
     monkeypatch.setattr(config, "_data_format", None)
-    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     config._stored.cache_clear()
     yield

@@ -22,6 +22,8 @@ REFUSED = {
     "k316-ticket-router": "TextVectorization",
     "tf212-intent-vocabulary": "TextVectorization",
 }
+# Weights of Keras 1 record no release, and this program's BatchNormalization depends on it.
+OPTIONS = {"k122-question-pairs": ["--keras-version", "1.2.2"]}
 NO_REAL_KERAS = """
 import atexit, os, sys
 
@@ -47,7 +49,7 @@ def test_a_program_reproduces_its_golden(folder, tmp_path, installed):
     shutil.copytree(folder, tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
     with open(tmp_path / "program.py", "a") as program:
         program.write(NO_REAL_KERAS)
-    done = python(tmp_path, *RUN, "program.py")
+    done = python(tmp_path, *RUN, *OPTIONS.get(folder.name, ()), "program.py")
     if folder.name in REFUSED:
         refusal = done.stderr.partition("\nkerasbridge.errors.")[2]
         assert done.returncode == 1 and REFUSED[folder.name] in refusal, done.stderr
@@ -103,26 +105,18 @@ def test_a_script_for_tensorflow_1_forecasts_as_its_keras_did(tmp_path):
     assert_close(list(np.load(tmp_path / "y.npy")), [golden] * 4, 1e-5)
 
 
-@pytest.mark.parametrize("ending, stated", [(":0", None), (":0", "1.1"), ("", None)])
-def test_keras_1s_weights_are_taken_for_its_last_release_only_aloud(tmp_path, ending, stated):
-    """Its releases differ in BatchNormalization's epsilon. Theano's names have no ending."""
+@pytest.mark.parametrize(("stated", "epsilon"), [(None, None), ("1.1", 1e-5), ("1.2.2", 1e-3)])
+def test_keras_1s_weights_do_not_tell_its_batch_normalization(tmp_path, stated, epsilon):
     values = {"gamma": 1, "beta": 0, "running_mean": 0, "running_std": 0.001}
     with h5py.File(tmp_path / "weights.h5", "w") as file:
         file.attrs["layer_names"] = [b"norm"]
         group = file.create_group("norm")
-        group.attrs["weight_names"] = [f"norm_{name}{ending}".encode() for name in values]
+        group.attrs["weight_names"] = [f"norm_{name}:0".encode() for name in values]
         for name, value in values.items():
-            group[f"norm_{name}{ending}"] = np.float32([value])
+            group[f"norm_{name}:0"] = np.float32([value])
     if stated:
         release.choose(stated)
     model = keras.Sequential([keras.layers.BatchNormalization(input_shape=(1,))])
-    x = np.ones((1, 1))
-    if not ending:
-        with pytest.raises(ConversionError, match="--keras-version"):
-            model.load_weights(tmp_path / "weights.h5")
-            model.predict(x)
-        return
-    with nullcontext() if stated else pytest.warns(UserWarning, match=r"(?s)1\.2\.2.*--keras-v"):
-        model.load_weights(tmp_path / "weights.h5")
-        y = model.predict(x)
-    assert y == pytest.approx((0.001 + (1e-5 if stated else 1e-3)) ** -0.5)
+    model.load_weights(tmp_path / "weights.h5")
+    with nullcontext() if stated else pytest.raises(ConversionError, match=r"--keras-v.*1\.2\.2"):
+        assert model.predict(np.ones((1, 1))) == pytest.approx((0.001 + (epsilon or 0)) ** -0.5)

@@ -1,6 +1,5 @@
 """From layers to the engine: lowering them, and running the graph with their states."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from kerasbridge.keras.tensors import Tensor
 from kerasbridge.reader.dialects.releases import Release, Writer
 from kerasbridge.reader.lowering import Lowered, lower
 from kerasbridge.reader.lowering.layer import Layer as View
-from kerasbridge.reader.lowering.model import OpenRelease, require_same
+from kerasbridge.reader.lowering.model import require_same
 from kerasbridge.reader.lowering.users_cells import engine_states, keras_states
 from kerasbridge.reader.spec import CUSTOM, Call, LayerSpec, ModelSpec, Ref
 from reference_engine.ir.graph import Graph, Input
@@ -56,26 +55,7 @@ def lower_layers(
     Those that the weights do not fit are ruled out, and the others must agree.
     """
     layers = root._flatten_layers()
-    writer = writer_of(layers)
-    try:
-        return _lower_as(writer, layers, describe, dtype, options)
-    except OpenRelease as doubt:
-        # The weights of every Keras 1 look alike, and TensorFlow was the default only from 1.1.
-        if writer.family != "keras1" or writer.backend != "tensorflow":
-            raise
-        last = writer.releases[-1]
-        warnings.warn(f"Taking the weights for those of Keras {last}, but {doubt}", stacklevel=1)
-        return _lower_as(replace(writer, releases=(last,)), layers, describe, dtype, options)
-
-
-def _lower_as(
-    writer: Writer,
-    layers: Sequence["Layer"],
-    describe: Callable[[Release], ModelSpec],
-    dtype: Precision | None,
-    options: Mapping[str, Any],
-) -> Lowered:
-    alike = defaultdict(list)
+    writer, alike = writer_of(layers), defaultdict(list)
     in_code: Any = (
         [x for x in layers if "given" in x._bridge.cache] if len(writer.releases) > 1 else []
     )

@@ -154,17 +154,13 @@ def _assemble(walk: Walk, inputs: tuple[Input, ...], outputs: list[Tensor]) -> G
     return Graph(inputs, nodes, names, surviving_calls(calls, values), metadata, walk.dtype, states)
 
 
-class OpenRelease(ConversionError):
-    """The result depends on which of several releases wrote the file."""
-
-
 def require_same(ours: Lowered, theirs: Lowered, release: Release) -> None:
     mine, other = computation(ours.graph), computation(theirs.graph)
     if mine != other:
         differing = (a for a, b in zip(mine, other, strict=False) if a != b)
         layer = next(differing, mine[-1] if mine else [""])[0]
         writer = ours.walk.writer
-        raise OpenRelease(
+        raise ConversionError(
             f"what layer {layer!r} computes depends on the version that saved it, {writer.doubt}."
             f"\nSay whose rules apply, such as --keras-version {release} or {writer.releases[-1]}."
         )
