@@ -14,9 +14,7 @@ from kerasbridge.keras import release
 from kerasbridge.keras.evaluation import Compiled
 from kerasbridge.reader.raw import RawModel
 from tests.corpus import FIXTURES
-from tests.keras.releases import fresh_release  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("fresh_release")
 RECORDED = recorded()
 QUICK = ("2.2.4", "1.15", "2.4", "3.16")
 # Some of their releases leave a setting of this loss out of the file.

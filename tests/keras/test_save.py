@@ -6,13 +6,11 @@ import pytest
 from kerasbridge import keras
 from kerasbridge.errors import ConversionError, NotSupportedError
 from tests.corpus import FIXTURES, assert_close
-from tests.keras.releases import fresh_release  # noqa: F401
 
-pytestmark = pytest.mark.usefixtures("fresh_release")
 IDS = np.array([[3, 1, 4, 0], [2, 0, 0, 0], [5, 5, 1, 2]])
 
 
-def network(k):
+def network(k, keras3):
     layers = k.layers
 
     class Gated(layers.Layer):
@@ -28,6 +26,8 @@ def network(k):
     x = layers.Embedding(6, 4, mask_zero=True)(ids)
     x = layers.Bidirectional(layers.GRU(2, return_sequences=True))(x)
     x = layers.MultiHeadAttention(2, 2)(x, x)
+    if keras3:
+        x = layers.GroupQueryAttention(2, 2, 1)(x, x)
     x = layers.RNN([layers.LSTMCell(3), layers.SimpleRNNCell(3)])(x)
     frozen = layers.Dense(3, trainable=False)
     x = k.Sequential([k.Input((3,)), frozen, layers.BatchNormalization(), layers.Dense(4)])(x)
@@ -49,10 +49,10 @@ def test_the_real_keras_and_we_read_back_the_same(module, source, weights, tmp_p
     pytest.importorskip("tensorflow")
     real, random = pytest.importorskip(module), np.random.default_rng(0)
     monkeypatch.chdir(tmp_path)
-    theirs, their_classes = network(real)
+    theirs, their_classes = network(real, module == "keras")
     theirs.set_weights([random.uniform(0.1, 0.6, w.shape) for w in theirs.get_weights()])
     theirs.save(source)
-    classes = network(keras)[1]
+    classes = network(keras, False)[1]
     model = keras.models.load_model(source, classes)
     model.set_weights([w * random.uniform(0.5, 1.5, w.shape) for w in model.get_weights()])
     expected = [model.predict(IDS)]
@@ -60,7 +60,7 @@ def test_the_real_keras_and_we_read_back_the_same(module, source, weights, tmp_p
     model.save_weights(weights)
     theirs.load_weights(weights)
     assert_close(np.array(theirs(IDS)), expected, 1e-5)
-    twin = network(keras)[0]
+    twin = network(keras, module == "keras")[0]
     twin.load_weights(weights)
     assert_close(twin.predict(IDS), expected, 1e-6)
     for name in ("again.h5", "again.keras", "again.safetensors"):

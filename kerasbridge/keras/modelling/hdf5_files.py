@@ -146,8 +146,14 @@ class _Tree:
         own = layer._bridge
         if own.is_opaque or "lora_a" in own.arrays or layer._kind == "SpectralNormalization":
             _refuse(f"the layout of {layer.name!r} in a .weights.h5 file is not known")
+        # These hold their Dense layers only in private attributes.
+        private = layer._kind == "GroupedQueryAttention" or (
+            layer._kind == "MultiHeadAttention"
+            and layer.writer.releases[-1].before("keras3", 3, 0, 3)
+        )
         for weight in layer._own_variables():
-            self._append(slot_group(layer._kind, weight.slot, path), weight)
+            slot = f"_{weight.slot}" if private else weight.slot
+            self._append(slot_group(layer._kind, slot, path), weight)
         if layer._kind == "StackedRNNCells":
             self.container(layer.sublayers, f"{path}/cells")
         for place, part in own.parts.items():
