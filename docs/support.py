@@ -90,8 +90,11 @@ def page() -> str:
         families[module.split(".")[3].replace("_", " ").capitalize()].append(name)
     for name, reason in REFUSED.items():
         reasons[reason[0].upper() + reason[1:]].append(name)
-    layers = {*CLASS_NAMES, *LAYER_FUNCTIONS, "Input", "Layer", "Wrapper"} - REFUSED.keys()
-    api: dict[str, Iterable[str]] = {"keras.layers": layers, **functions_by_module()}
+    layers = {*CLASS_NAMES, *LAYER_FUNCTIONS, "Input", "Layer", "Pipeline", "Wrapper"}
+    api: dict[str, Iterable[str]] = {
+        "keras.layers": layers - REFUSED.keys(),
+        **functions_by_module(),
+    }
     return PAGE.format(
         api="\n".join(f"| `{module}` | {listed(names)} |" for module, names in api.items()),
         count=len(supported_layers()),

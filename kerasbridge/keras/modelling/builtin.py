@@ -1,7 +1,7 @@
 """Keras' own layers, as one class: tables give its settings, and lowerings the rest."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, ClassVar, Self
@@ -189,6 +189,12 @@ class Builtin(Layer):
             slots = list(map(Slot, own.arrays))
         slots = sorted(slots, key=lambda slot: not slot.trainable)
         return [own.cache.setdefault(s, SlotWeight(self, s.name, s.trainable)) for s in slots]
+
+    def _gathered(self, own: Iterable[Any], of: Callable[[Layer], list[Any]]) -> list[Any]:
+        if self._kind == "SpectralNormalization" and self.writer.family == "keras3":
+            kernel = self.layer.weights[:1]  # which Keras 3 counts as the wrapper's own
+            own = [*(x for x in of(self.layer) if any(x is it for it in kernel)), *own]
+        return super()._gathered(own, of)
 
     @property
     def activity_regularizer(self) -> Any:

@@ -203,7 +203,7 @@ def _same_shapes(layer: Layer, arrays: Sequence[StoredArray]) -> bool:
 
 def _in_order(layer: Layer) -> list[Any]:
     if isinstance(layer, Model):
-        return layer._gathered(layer._own_variables(), lambda part: part.weights)
+        return layer._weights_by_layer()
     return layer.weights
 
 

@@ -1,6 +1,7 @@
 """Models: functional, sequential, and the user's own subclasses."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -180,9 +181,22 @@ class Model(Layer):
         newest = self.writer.releases[-1]
         if newest.family == "keras1" or newest.before("keras2", 2, 3):
             return super().weights
-        return self._gathered(self._own_variables(), lambda layer: layer.weights)
+        return self._weights_by_layer()
 
     variables = weights
+
+    def _weights_by_layer(self) -> list[Any]:
+        """In a subclass of tf.keras', a list or dictionary of layers counts as one layer."""
+        if self.writer.family == "keras3" or self._bridge.layers is not None:
+            return self._gathered(self._own_variables(), lambda layer: layer.weights)
+        attributes: dict[str, list[Layer]] = {}
+        for layer, (path, *_) in parts_of(self, Layer, False).items():
+            attributes.setdefault(re.sub("/.*", "/", path), []).append(layer)
+        found = []
+        for name, layers in attributes.items():
+            kinds = ["trainable_weights", "non_trainable_weights"] if "/" in name else ["weights"]
+            found += [x for kind in kinds for layer in layers for x in getattr(layer, kind)]
+        return list(dict.fromkeys([*found, *self._own_variables()]))
 
     # Building and describing
 

@@ -128,9 +128,8 @@ def graph_spec(
         numbers[node] = len(specs[node.layer].calls)
         specs[node.layer].calls.append(Call([]))
     for node in nodes:
-        specs[node.layer].calls[numbers[node]] = Call(
-            *map_leaves(reference, (node.args, node.kwargs))
-        )
+        args, kwargs = map_leaves(reference, (node.args, node.kwargs))
+        specs[node.layer].calls[numbers[node]] = Call(args, kwargs, node.made)
     starts, ends = list(map(reference, inputs)), list(map(reference, outputs))
     return ModelSpec([*sources, *specs.values()], starts, ends, functional=True)
 

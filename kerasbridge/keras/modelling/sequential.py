@@ -96,6 +96,10 @@ class Sequential(Model):
         return replace(super()._model_spec(of), functional=False)
 
 
+class Pipeline(Sequential):
+    """Keras 3's chain of preprocessing layers."""
+
+
 def _declared_shape(layer: Layer) -> list[int | None] | None:
     """The input shape that a first layer states, or takes from what it wraps."""
     if isinstance(layer, Model):

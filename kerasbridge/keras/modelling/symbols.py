@@ -5,6 +5,7 @@ A call's results are worked out by lowering that layer alone, and only once they
 
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -64,6 +65,9 @@ def type_of(shape: Iterable[int | None], dtype: Any) -> TensorType:
     return TensorType(tuple(dim if n is None else int(n) for n, dim in pairs), kind_of(dtype))
 
 
+_made = count()
+
+
 class Node:
     """One call of a layer. One without `args` is an input, and is given its `types`."""
 
@@ -74,7 +78,7 @@ class Node:
         self.sources = [x for x in leaves([self.args, self.kwargs]) if isinstance(x, Symbol)]
         # It stands for a call on arrays that was made before the weights were loaded.
         self.is_trial: bool = any(x.node.is_trial for x in self.sources)
-        self._types, self.failure = types, ""
+        self._types, self.failure, self.made = types, "", next(_made)
         self._symbols: dict[int, Symbol] = {}
 
     def symbol(self, index: int) -> "Symbol":

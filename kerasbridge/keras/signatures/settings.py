@@ -75,7 +75,7 @@ def settings_of(
     config = signature.defaults | defaults_of(kind, release) | given
     config = {key: value if key == "weights" else _plain(value) for key, value in config.items()}
     _declare_input(class_name, config)
-    _normalise(kind, config)
+    _normalise(kind, config, release)
     if "data_format" in config:
         usual = "channels_first" if release.before("keras1", 1, 1) else "channels_last"
         config["data_format"] = _data_format(config["data_format"], image_data_format or usual)
@@ -185,11 +185,13 @@ def _declare_input(class_name: str, config: dict[str, Any]) -> None:
         config["batch_input_shape"] = [batch, *(shape if isinstance(shape, list) else [shape])]
 
 
-def _normalise(kind: str, config: dict[str, Any]) -> None:
+def _normalise(kind: str, config: dict[str, Any], release: Release) -> None:
     """Spell each setting in the one way in which Keras records it."""
     for key in ("activation", "recurrent_activation"):
         if key in config and config[key] is None:
             config[key] = "linear"
+        elif config.get(key) == "silu" and release.family == "tfkeras":
+            config[key] = "swish"
     for key in ("padding", "interpolation"):
         if isinstance(config.get(key), str):
             config[key] = config[key].lower()

@@ -3,6 +3,8 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from kerasbridge.errors import ConversionError
@@ -32,11 +34,31 @@ def bind_weights(
         groups = {n: g for n, g in stored.groups.items() if n in names or not model.members_only}
         _bind_listed(model, groups, writer, opaque, by)
         return
+    # A `.weights.h5` file may be from releases that give a layer different paths.
+    layouts = {(each.family, each.before("tfkeras", 2, 14)): each for each in writer.releases}
+    writers = [replace(writer, releases=(each,)) for each in layouts.values()]
+    fitting = {}
+    for each in writers if len(writers) > 1 else ():
+        with suppress(ConversionError):
+            _bind_tree(model, stored, each, opaque, by)
+            if not any(layer.problem for layer in model.walk()):
+                fitting[tuple(id(a) for part in model.walk() for a in part.weights.values())] = each
+    if len(fitting) > 1:
+        raise ConversionError(
+            f"which layer has which weights depends on the version that saved them, {writer.doubt}."
+            f"\nPass --keras-version, such as {writer.releases[-1]}."
+        )
+    _bind_tree(model, stored, next(iter(fitting.values()), writer), opaque, by)
+
+
+def _bind_tree(
+    model: ModelSpec, stored: StoredWeights, writer: Writer, opaque: IsOpaque, by: WeightsBy | None
+) -> None:
     # Nothing marks a layer that two nested models share, except that its arrays are stored once.
     for sharing in (False, True):
         tree = _Tree(stored, writer, opaque, sharing, by)
-        if root:
-            tree.bind(root, "")
+        if model.subclassed:
+            tree.bind(model.subclassed, "")
         else:
             tree.bind_list(model.layers, "layers")
         if not tree.groups and not any(layer.problem for layer in model.walk()):

@@ -48,6 +48,7 @@ class Rules:
     softmax_zeroes_masked: bool
     attention_takes_masks: bool  # MultiHeadAttention
     attention_consumes_masks: bool  # and removes them from its inputs, for later layers too
+    calls_record_masks: bool  # when they are made, so that such a removal comes too late
     attention_zeroes_masked: bool  # Attention and AdditiveAttention
     # Other
     stacked_states_reversed: bool
@@ -121,6 +122,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         softmax_zeroes_masked=since("keras3", 3, 10),
         attention_takes_masks=keras3 or since("tfkeras", 2, 10),
         attention_consumes_masks=since("keras3", 3, 8),
+        calls_record_masks=before("keras3", 3, 16),
         attention_zeroes_masked=since("keras3", 3, 16),
         stacked_states_reversed=before("keras2", 2, 2, 3)
         or before("tfkeras", *TENSORFLOW_1_12.version),

@@ -108,12 +108,26 @@ class Walk:
                 self._check_shape(ref, parts[index])
             return result if ref.index is None else parts[index]
 
+        # A layer that takes the mask off its input cannot take it from calls that were made before.
+        taken: dict[int, tuple[Tensor, int]] = {}
+
+        def as_given(made: int, x: Any) -> Any:
+            mask, taker = taken.get(id(x), (None, made))
+            return x.with_mask(mask) if made < taker and self.rules.calls_record_masks else x
+
         outer_number = self._number
         for spec, index, call in schedule(model):
-            args, kwargs = map_leaves(value, (call.args, call.kwargs))
+            given = map_leaves(value, (call.args, call.kwargs))
+            masked = [(x, x.mask) for x in _tensors(given) if x.mask is not None]
+            restored = map_leaves(partial(as_given, call.made), given)
+            # Keras 3 records the masks of a call when it is made, except for attention.
+            args, kwargs = given if "Attention" in spec.kind else restored
             layer = Layer(spec, args, kwargs, self, training=bool(outer and outer.training))
             self._number = outer_number * len(spec.calls) + index
             results[spec.name, index] = self._record(layer, outer)
+            if "Attention" in spec.kind and leaves(restored)[0] is not leaves(given)[0]:
+                leaves(results[spec.name, index])[0].mask = leaves(restored)[0].mask
+            taken |= {id(x): (mask, call.made) for x, mask in masked if x.mask is None}
         self._number = outer_number
         outputs = [value(ref) for ref in model.outputs]
         return outputs[0] if len(outputs) == 1 else outputs
