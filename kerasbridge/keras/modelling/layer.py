@@ -157,8 +157,9 @@ class Layer(tracking.Trackable):
         weight.regularizer = given.get("regularizer")
         if not trainable and given.get("initializer") is not None:  # it may be a fixed table
             initializer = initializers.get(given["initializer"])
-            if not getattr(initializer, "random", False):
-                weight.array = weight.fitting(initializer(tuple(shape), dtype=dtype))
+            values = initializer(tuple(shape), dtype=dtype)
+            if not getattr(initializer, "random", False):  # a user's own shows that by its call
+                weight.array = weight.fitting(values)
         own.variables.append(weight)
         own.held[weight] = None
         return weight
