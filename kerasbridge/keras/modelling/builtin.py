@@ -180,6 +180,9 @@ class Builtin(Layer):
     def sublayers(self) -> list[Layer]:
         return list(self._bridge.parts.values())
 
+    def _lists_by_hand(self) -> bool:
+        return False
+
     def _own_variables(self) -> list[Any]:
         own = self._bridge
         if not self._was_used():
@@ -310,7 +313,7 @@ class Builtin(Layer):
     def _to_spec(self, of: Release) -> LayerSpec:
         spec = self._plain_spec(of)
         if self._is_overridden():
-            if self._bridge.variables or Layer.sublayers.fget(self):  # type: ignore[attr-defined]
+            if any(self._bridge.listed.values()) or Layer.sublayers.fget(self):  # type: ignore[attr-defined]
                 raise NotSupportedError(
                     f"{type(self).__name__} adds weights or layers to Keras' {spec.kind}, which is "
                     "not supported; derive it from Layer instead."
@@ -452,7 +455,9 @@ def _copy(layer: Layer, **changes: Any) -> Layer:
     if not isinstance(layer, Builtin) or layer._is_subclass():
         return type(layer).from_config(layer.get_config() | changes)
     copy, own = type(layer).__new__(type(layer)), layer._bridge
-    vars(copy)["_bridge"] = type(own)(own.name, own.number, own.trainable, dict(own.settings))
+    vars(copy)["_bridge"] = type(own)(
+        own.name, own.number, own.trainable, settings=dict(own.settings)
+    )
     if own.template:
         copy._bridge.template = replace(own.template, config=own.template.config | changes)
     else:

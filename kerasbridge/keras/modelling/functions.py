@@ -87,6 +87,9 @@ class Wrapper(Layer):
         super().__init__(**settings)
         self.layer = layer
 
+    def _lists_by_hand(self) -> bool:
+        return self._redefines_weights() and super()._lists_by_hand()
+
     def build(self, input_shape: Any = None) -> None:
         if input_shape is not None and not self.layer.built:
             self.layer.build(input_shape)

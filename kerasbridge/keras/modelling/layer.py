@@ -19,7 +19,7 @@ from kerasbridge.keras.modelling.symbols import (
 )
 from kerasbridge.keras.modelling.weights import SlotWeight, Weight, building
 from kerasbridge.keras.tensors import Tensor, TensorShape, Variable, as_array
-from kerasbridge.reader.dialects.releases import Release, Writer
+from kerasbridge.reader.dialects.releases import TENSORFLOW_1_13, Release, Writer
 from kerasbridge.reader.spec import CUSTOM, LayerSpec, Slot
 from reference_engine.utils.trees import leaves, map_leaves
 
@@ -27,6 +27,7 @@ _SETTINGS = {
     *"input_shape batch_input_shape batch_shape batch_size input_dim input_length".split(),
     *"input_dtype weights dynamic autocast implementation".split(),
 }
+_STANDALONE = ("keras1", "keras2")
 
 
 class computed:
@@ -49,7 +50,7 @@ class InputSpec:
 def _builds(build: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(build)
     def wrapped(self: "Layer", *args: Any, **kwargs: Any) -> None:
-        with release.tracing(None), release.setting(building, True):
+        with release.tracing(None), release.setting(building, self):
             build(self, *args, **kwargs)
         self.built = True
 
@@ -108,9 +109,18 @@ class Layer(tracking.Trackable):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if not isinstance(getattr(type(self), name, None), property):
+            self._note_change(name, value)
             vars(self).pop(name, None)  # so that attributes stand in the order of assignment
             value = tracking.watched(self._bridge, value)
         super().__setattr__(name, value)
+
+    def _note_change(self, name: str, value: Any) -> None:
+        """A program may change a number or a switch that `call` reads, in a finished model."""
+        own, before = self._bridge, vars(self).get(name, getattr(type(self), name, None))
+        is_ours = name == "built" or building.get() is not None or release.traced_layer.get()
+        if own.nodes and not is_ours and all(isinstance(x, int | float | str) for x in (before, value)) and before != value:
+            own.edited = name
+            own.touch()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}>"
@@ -151,7 +161,7 @@ class Layer(tracking.Trackable):
             order = ["name", "shape", "dtype", "initializer", "regularizer", "trainable"]
         given = dict(zip(order, args, strict=False)) | options
         own, shape = self._bridge, TensorShape(given.get("shape") or ())
-        name = given.get("name") or f"variable_{len(own.variables)}"
+        name = given.get("name") or f"variable_{len(leaves(own.listed))}"
         dtype, trainable = given.get("dtype") or "float32", given.get("trainable") is not False
         weight = Weight(own, name, shape, dtype, trainable)
         weight.regularizer = given.get("regularizer")
@@ -160,7 +170,7 @@ class Layer(tracking.Trackable):
             values = initializer(tuple(shape), dtype=dtype)
             if not getattr(initializer, "random", False):  # a user's own shows that by its call
                 weight.array = weight.fitting(values)
-        own.variables.append(weight)
+        own.listed[trainable].append(weight)
         own.held[weight] = None
         return weight
 
@@ -193,12 +203,20 @@ class Layer(tracking.Trackable):
 
     @property
     def trainable(self) -> bool:
-        return self._bridge.trainable
+        """Keras before tf.keras does not pass a model's setting on to its layers."""
+        own = self._bridge
+        if own.model_trainable is None or self.writer.family in _STANDALONE:
+            return own.trainable
+        return own.model_trainable
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
-        for layer in self._flatten_layers():
-            layer._bridge.trainable = bool(trainable)
+        self._bridge.trainable, self._bridge.model_trainable = bool(trainable), None
+        self._hand_down(bool(trainable))
+
+    def _hand_down(self, trainable: bool) -> None:
+        for layer in self.sublayers:
+            layer.trainable = trainable
 
     @computed
     def dtype(self) -> str:
@@ -227,43 +245,74 @@ class Layer(tracking.Trackable):
                 pending += reversed(layer.sublayers)
         return list(found)
 
+    def _redefines_weights(self) -> bool:
+        return type(self).trainable_weights is not Layer.trainable_weights
+
+    def _lists_by_hand(self) -> bool:
+        """Whether its weights are only those that it lists, which may be its sub-layers' too.
+
+        Later releases find the variables and layers among its attributes.
+        """
+        newest = self.writer.releases[-1]
+        if newest.family == "tfkeras":
+            return newest.before("tfkeras", *TENSORFLOW_1_13.version)
+        if newest.family == "keras2":
+            return newest.before("keras2", 2, 3) or self._redefines_weights()
+        return newest.family == "keras1"
+
     def _own_variables(self) -> list[Any]:
-        """The trainable ones first. A variable that is only assigned to an attribute counts too."""
+        """The trainable ones first."""
+        if self._lists_by_hand():
+            return list(dict.fromkeys([*self.trainable_weights, *self.non_trainable_weights]))
+        own = self._bridge
+        variables = [x for x in leaves(own.listed) if not isinstance(x, Weight) or x.state is own]
         assigned = tracking.parts_of(self, Variable, True)
-        made = [x for x in assigned if not isinstance(x, Weight)]
-        order = {key: place for place, key in enumerate(self._bridge.held)}
-        variables = [*self._bridge.variables, *made]
-        if made:
-            variables.sort(key=lambda x: order.get(x, len(order)))
-        return sorted(dict.fromkeys(variables), key=lambda x: not x.trainable)
+        variables += [x for x in assigned if not isinstance(x, Weight)]
+        order = {key: place for place, key in enumerate(own.held)}
+        return sorted(
+            dict.fromkeys(variables), key=lambda x: (not x.trainable, order.get(x, len(order)))
+        )
 
     def _gathered(self, own: Iterable[Any], of: Callable[["Layer"], list[Any]]) -> list[Any]:
         return list(dict.fromkeys([*own, *(x for layer in self.sublayers for x in of(layer))]))
 
-    @property
-    def trainable_weights(self) -> list[Any]:
-        own = [x for x in self._own_variables() if x.trainable]
-        return self._gathered(own, lambda layer: layer.trainable_weights) if self.trainable else []
+    def _weights_that_are(self, trainable: bool) -> list[Any]:
+        """Trainable or not, as they would be if this layer were not frozen."""
+        listed = self._bridge.listed[trainable]
+        if building.get() is self or self._lists_by_hand():
+            return listed  # the list itself, which `build` may append to
+        own = [x for x in self._own_variables() if x.trainable == trainable]
+        borrowed = [x for x in listed if isinstance(x, Weight) and x.state is not self._bridge]
+        return self._gathered(
+            [*listed, *own] if borrowed else own,
+            lambda layer: layer.trainable_weights if trainable else layer.non_trainable_weights,
+        )
 
-    @trainable_weights.setter
-    def trainable_weights(self, variables: Iterable[Any], trainable: bool = True) -> None:
-        """Before `add_weight`, a layer listed its weights like this."""
-        for variable in variables:
+    def _list_weights(self, variables: Iterable[Any], trainable: bool) -> None:
+        own = self._bridge
+        own.listed[trainable] = list(variables)
+        for variable in own.listed[trainable]:
+            own.held.pop(variable, None)  # so that it stands where it is listed
             if not isinstance(variable, SlotWeight):
                 variable.trainable = trainable
-                self._bridge.variables.append(variable)
-                self._bridge.held.pop(variable, None)
+
+    @property
+    def trainable_weights(self) -> list[Any]:
+        return self._weights_that_are(True) if self.trainable or building.get() is self else []
+
+    @trainable_weights.setter
+    def trainable_weights(self, variables: Iterable[Any]) -> None:
+        self._list_weights(variables, True)
 
     @property
     def non_trainable_weights(self) -> list[Any]:
-        if not self.trainable:
-            return self._gathered(self._own_variables(), lambda layer: layer.weights)
-        own = [x for x in self._own_variables() if not x.trainable]
-        return self._gathered(own, lambda layer: layer.non_trainable_weights)
+        if self.trainable or building.get() is self:
+            return self._weights_that_are(False)
+        return list(dict.fromkeys(self._weights_that_are(True) + self._weights_that_are(False)))
 
     @non_trainable_weights.setter
     def non_trainable_weights(self, variables: Iterable[Any]) -> None:
-        Layer.trainable_weights.fset(self, variables, False)  # type: ignore[attr-defined]
+        self._list_weights(variables, False)
 
     @property
     def weights(self) -> list[Any]:
@@ -403,11 +452,12 @@ class Layer(tracking.Trackable):
         config = {"trainable": self.trainable, "dtype": self._bridge.settings.get("dtype")}
         spec = LayerSpec(self.name, type(self).__name__, CUSTOM, config, owner=self)
         spec.lowering = partial(tracing.lower_users_layer, self)
+        fixed = set(self._bridge.listed[False])
         spec.slots = [
-            Slot(str(place), x.trainable, (getattr(x, "name", ""), *assigned.get(x, ())))
+            Slot(str(place), x.trainable and x not in fixed, (x.name or "", *assigned.get(x, ())))
             for place, x in enumerate(variables)
         ]
-        parts = tracking.parts_of(self, Layer, keras3)
+        parts = {} if self._lists_by_hand() else tracking.parts_of(self, Layer, keras3)
         specs = {part: part._to_spec(of) for part in parts}
         spec.inner = {parts[part][0]: specs[part] for part in parts if part._was_used()}
         for name, value in vars(self).items():
@@ -437,6 +487,8 @@ class Layer(tracking.Trackable):
     def _adopt(self, spec: LayerSpec, writer: Writer) -> None:
         """Take the arrays that were bound to a spec of this layer."""
         for place, variable in enumerate(self._own_variables() if spec.stored_weights else ()):
+            if isinstance(variable, Weight):  # it may be a sub-layer's
+                variable.state.writer = writer
             variable.assign(spec.stored_weights[str(place)])
         self._bridge.writer = writer
         self._bridge.touch()

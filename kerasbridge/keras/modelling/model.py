@@ -76,6 +76,9 @@ class Model(Layer):
         own.ends, own.layers, self.built = (plain(inputs), plain(outputs)), layers, True
         own.touch()
 
+    def _note_change(self, name: str, value: Any) -> None:
+        """A subclass that is called runs its code anew, and often counts its steps there."""
+
     def _name_stem(self) -> str:
         keras3 = self.writer.family == "keras3"
         return "Functional" if keras3 and type(self) is Model else type(self).__name__
@@ -169,6 +172,13 @@ class Model(Layer):
                 layer.reset_states()
 
     reset_state = reset_states
+
+    def _lists_by_hand(self) -> bool:
+        return False
+
+    def _hand_down(self, trainable: bool) -> None:
+        for layer in self._flatten_layers()[1:]:
+            layer._bridge.model_trainable = trainable
 
     def _gathered(self, own: Iterable[Any], of: Any) -> list[Any]:
         if self.writer.family == "keras3":

@@ -25,12 +25,15 @@ class LayerState:
     name: str | None = None
     number: int = 0  # among the unnamed layers of its class
     trainable: bool = True
+    model_trainable: bool | None = None  # what a model around it was set to, if that came later
     settings: dict[str, Any] = field(default_factory=dict)  # of those that every layer takes
     nodes: list["Node"] = field(default_factory=list)
-    variables: list[Any] = field(default_factory=list)  # of a user's class
+    # The weights that a user's class has added or listed, by whether they are trainable.
+    listed: dict[bool, list[Any]] = field(default_factory=lambda: {True: [], False: []})
     held: dict[Any, None] = field(default_factory=dict)  # layers and variables, as they were added
     writer: Writer | None = None  # of the weights that its model has loaded
     changed: int = 0  # `changes` at the last change of its weights
+    edited: str | None = None  # an attribute that was changed after a call on symbols
     # Of Keras' own classes
     template: LayerSpec | None = None  # its entry, if it comes from a file
     arrays: dict[str, Array] = field(default_factory=dict)  # by slot, in its writer's layout

@@ -112,6 +112,11 @@ def lower_users_layer(layer: "Layer", view: View) -> Any:
     """The lowering of a class of the user's."""
     view.check_precision()
     view.note_supplied()
+    if (edited := layer._bridge.edited) and view.context.ask(builds_graphs):
+        raise Blocker(
+            f"its {edited!r} was changed after it was called, which this Keras would not see; "
+            "set it before the call"
+        )
     with users_code(view):
         args, kwargs = wrap(view.args), wrap(view.kwargs)
         masks = view.context.ask(inner_masks)

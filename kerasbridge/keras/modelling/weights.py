@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 NOT_LOADED = "its weights were never loaded; call load_weights or set_weights first"
 _KERAS1_ROLES = {"kernel": "W", "embeddings": "W", "recurrent": "U", "bias": "b"}
-building: ContextVar[bool] = ContextVar("building", default=False)  # inside a `build`
+building: ContextVar[object] = ContextVar("building", default=None)  # whose `build` is running
 # While only shapes are worked out, zeros stand in for the weights that are missing.
 shapes_only: ContextVar[bool] = ContextVar("shapes_only", default=False)
 
@@ -37,7 +37,7 @@ class Deferred(Symbolic):
         for leaf in leaves([args, kwargs]):
             if isinstance(leaf, Symbolic) and not isinstance(leaf, Deferred):
                 return leaf.record(function, args, kwargs)
-        if not building.get():
+        if building.get() is None:
             return _applied(function, args, kwargs)
         with release.setting(shapes_only, True):
             result = _applied(function, args, kwargs)
