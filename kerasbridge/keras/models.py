@@ -1,5 +1,6 @@
 """`keras.models`."""
 
+from kerasbridge.keras.modelling.cloning import clone_model
 from kerasbridge.keras.modelling.loading import load_model, model_from_config, model_from_json
 from kerasbridge.keras.modelling.model import Model
 from kerasbridge.keras.modelling.sequential import Sequential
@@ -10,6 +11,7 @@ save_model = Model.save
 __all__ = [
     "Model",
     "Sequential",
+    "clone_model",
     "load_model",
     "model_from_config",
     "model_from_json",

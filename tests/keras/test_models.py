@@ -163,3 +163,56 @@ def test_defaults_and_names_follow_the_weights():
         "hard_sigmoid",
     )
     assert_same(twin.predict(X[..., :3]), old.predict(X[..., :3]))
+
+
+@pytest.mark.parametrize("package", REAL)
+def test_a_clone_has_weights_of_its_own(package, tmp_path):
+    theirs = randomised(translator(real(package)[0]))
+    theirs.save(path := str(tmp_path / "model.keras"))
+    model = keras.models.load_model(path)
+    clone = keras.models.clone_model(model)
+    with pytest.raises(ConversionError, match="never loaded"):
+        clone.predict([IDS, IDS])
+    clone.set_weights(model.get_weights())
+    model.set_weights([0 * array for array in model.get_weights()])
+    assert_same(clone.predict([IDS, IDS]), theirs([IDS, IDS]))
+
+
+def test_editing_a_config_leaves_the_model_alone(forecaster):
+    before = forecaster.to_json()
+    config = forecaster.get_config()
+    for entry in config if isinstance(config, list) else config["layers"]:
+        entry["config"]["stateful"] = True
+    assert forecaster.to_json() == before
+
+
+def generator(k):
+    class Generator(k.Model):
+        def __init__(self):
+            super().__init__()
+            self.encoder = k.Sequential([k.layers.Dense(3)])
+            self.cell, self.head = k.layers.GRUCell(3), k.layers.Dense(2)
+            self.warm_up = k.layers.RNN(self.cell)
+
+        def call(self, x):
+            start = self.warm_up.get_initial_state(3 if k.__name__ == "keras" else x)
+            y = self.warm_up(self.encoder(x), initial_state=start)
+            return self.head(self.cell(y, [y])[0])
+
+    return Generator()
+
+
+def test_a_cell_that_is_also_called_by_itself(tmp_path):
+    theirs, mine = generator(real("keras")[0]), generator(keras)
+    theirs(X), mine(X)
+    randomised(theirs).save_weights(path := tmp_path / "w.weights.h5")
+    mine.load_weights(path)
+    assert_same(mine.predict(X), theirs(X))
+
+
+def test_the_parts_of_a_subclass_are_restored_before_it_is_called(tmp_path):
+    theirs, mine = generator(real("tf_keras")[0]), generator(keras)
+    theirs(X)
+    randomised(theirs).save_weights(path := str(tmp_path / "checkpoint"))
+    mine.load_weights(path)
+    assert_same(*([model.head(model.encoder(X)), model(X)] for model in (mine, theirs)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any, ClassVar, Self
@@ -71,8 +72,8 @@ class Builtin(Layer):
         match self._kind:
             case "Bidirectional":
                 forward, backward = config["layer"], config.get("backward_layer")
-                backward = backward or _copy(forward, go_backwards=not forward.go_backwards)
-                halves = {"forward_layer": _copy(forward), "backward_layer": backward}
+                backward = backward or blank_copy(forward, go_backwards=not forward.go_backwards)
+                halves = {"forward_layer": blank_copy(forward), "backward_layer": backward}
                 for place, half in halves.items():
                     half.name = f"{place.removesuffix('layer')}{forward.name}"
                 return halves
@@ -110,7 +111,7 @@ class Builtin(Layer):
 
     def get_config(self) -> dict[str, Any]:
         if template := self._bridge.template:
-            config = dict(template.stored_config)
+            config = deepcopy(template.stored_config)
         else:
             config = {
                 key: x for key, x in self._config.items() if key not in ("weights", "per_gate")
@@ -155,6 +156,8 @@ class Builtin(Layer):
             units = self._config["units"]
             sizes = [units, units] if family == "LSTM" else units
             return {"cell": self, "state_size": sizes, "output_size": units}[name]
+        if name == "get_initial_state" and (family in stateful.PLAIN_CELLS or family == "RNN"):
+            return partial(stateful.initial_state, self)
         if self._kind == "Bidirectional" and name in (
             "return_sequences",
             "return_state",
@@ -450,8 +453,10 @@ def _serialized(value: Any) -> Any:
     return names.serialize_keras_object(value) if isinstance(value, Layer) else value
 
 
-def _copy(layer: Layer, **changes: Any) -> Layer:
-    """A new layer with the same settings and no weights, as Bidirectional makes of its own."""
+def blank_copy(layer: Layer, **changes: Any) -> Layer:
+    """A new layer with the same settings and no weights."""
+    if cloned := getattr(layer, "_cloned", None):  # a model
+        return cloned()
     if not isinstance(layer, Builtin) or layer._is_subclass():
         return type(layer).from_config(layer.get_config() | changes)
     copy, own = type(layer).__new__(type(layer)), layer._bridge
@@ -459,10 +464,12 @@ def _copy(layer: Layer, **changes: Any) -> Layer:
         own.name, own.number, own.trainable, settings=dict(own.settings)
     )
     if own.template:
-        copy._bridge.template = replace(own.template, config=own.template.config | changes)
+        config = own.template.config | changes
+        copy._bridge.template = replace(own.template, config=config, states=[])
     else:
-        copy._bridge.cache = {"given": own.cache["given"], "overrides": changes}
-    copy._take_parts({place: _copy(part) for place, part in own.parts.items()})
+        overrides = own.cache.get("overrides", {}) | changes
+        copy._bridge.cache = {"given": own.cache["given"], "overrides": overrides}
+    copy._take_parts({place: blank_copy(part) for place, part in own.parts.items()})
     return copy
 
 

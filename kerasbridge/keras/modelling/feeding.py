@@ -38,7 +38,7 @@ def arrays_for(x: Any, names: Sequence[str], ranks: Sequence[int | None]) -> lis
             raise ValueError(f"The model takes a list of {len(names)} inputs: {list(names)}.")
     else:
         is_wrapped = isinstance(x, list | tuple) and len(x) == 1 and _is_array(x[0])
-        given = [x[0] if is_wrapped else x]
+        given = [x[0] if is_wrapped or _is_wrapped_list(x, ranks[0]) else x]
     arrays = [np.asarray(as_arrays(item)) for item in given]
     for place, (array, rank) in enumerate(zip(arrays, ranks, strict=True)):
         if array.ndim + 1 == rank:
@@ -46,6 +46,14 @@ def arrays_for(x: Any, names: Sequence[str], ranks: Sequence[int | None]) -> lis
         elif array.ndim - 1 == rank and array.shape[-1] == 1:
             arrays[place] = array[..., 0]
     return arrays
+
+
+def _is_wrapped_list(x: Any, rank: int | None) -> bool:
+    """Whether it is a list of one input, which is itself a list of samples: `[[sample]]`."""
+    if not (isinstance(x, list) and len(x) == 1 and isinstance(x[0], list)):
+        return False
+    shape = np.shape(as_arrays(x[0]))
+    return len(shape) == rank and (shape[-1] != 1 or any(map(_is_array, leaves(x))))
 
 
 def yields_batches(x: Any) -> bool:

@@ -5,6 +5,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,11 +19,13 @@ from kerasbridge.keras.modelling import running
 from kerasbridge.keras.modelling.layer import Layer, each_layer
 from kerasbridge.keras.modelling.model import Model
 from kerasbridge.keras.modelling.state import all_or_nothing
+from kerasbridge.keras.modelling.tracking import parts_of
 from kerasbridge.keras.modelling.weights import NOT_LOADED, SlotWeight
 from kerasbridge.keras.tensors import as_array
 from kerasbridge.reader import containers
 from kerasbridge.reader.containers import isolation
 from kerasbridge.reader.dialects import fill
+from kerasbridge.reader.dialects.checkpoints import follow
 from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.dialects.releases import Writer
 from kerasbridge.reader.dialects.writers import Writers, weights_writer, writers_of
@@ -107,13 +110,12 @@ def fill_model(
     is_built = model._bridge.ends or (model._bridge.layers is None and model.built)
     if not is_built and model._has_code():
         model._bridge.pending = partial(fill_model, model, raw, writers, by, opaque, check)
-        return
+        return _restore_parts(model, raw, writers, opaque)
     with all_or_nothing(layers):
         nodes = [node for layer in layers for node in layer._bridge.nodes]
         for node in (node for node in nodes if node.layer.writer != writers.meaning):
             node.forget()
-        for layer in layers:
-            layer._bridge.writer, layer._bridge.arrays = writers.meaning, {}
+        _start_anew(layers, writers.meaning)
         failed = [node for node in nodes if node.layer._has_code() and not node.resolve()]
         of = writers.meaning.releases[-1]
         if model._bridge.ends or model._bridge.layers is not None:
@@ -127,6 +129,32 @@ def fill_model(
             raise ConversionError(failed[0].failure if failed else str(error)) from error
         if check and model._bridge.ends and not model._has_code():
             _require_fit(model)
+
+
+def _restore_parts(
+    model: Model, raw: RawModel, writers: Writers, opaque: Callable[[LayerSpec], bool]
+) -> None:
+    """Programs restore a checkpoint into a subclass, and then call only its encoder."""
+    if not (raw.weights and raw.weights.root) or model._bridge.layers is not None:
+        return
+    for part, (path, *_) in parts_of(model, Layer, False).items():
+        if not (node := follow(raw.weights.root, path)):
+            continue
+        own = replace(raw, weights=replace(raw.weights, root=node))
+        with suppress(ConversionError):  # it stays without weights, until the whole is called
+            if isinstance(part, Model):
+                fill_model(part, own, writers, "order", opaque, check=True)
+            elif not part._has_code():
+                with all_or_nothing(part._flatten_layers()):
+                    _start_anew(part._flatten_layers(), writers.meaning)
+                    spec = part._to_spec(writers.meaning.releases[-1])
+                    alone = ModelSpec([spec], [], [], subclassed=spec)
+                    _fill(alone, own, writers, "order", opaque, True)
+
+
+def _start_anew(layers: Sequence[Layer], writer: Writer) -> None:
+    for layer in layers:
+        layer._bridge.writer, layer._bridge.arrays = writer, {}
 
 
 def _fill(
@@ -186,8 +214,7 @@ def _fill_some(
             )
             if skip_mismatch and not _same_shapes(layer, arrays):
                 continue
-            for part in layer._flatten_layers():
-                part._bridge.writer, part._bridge.arrays = writer, {}
+            _start_anew(layer._flatten_layers(), writer)
             spec = layer._to_spec(writer.releases[-1])
             _fill(ModelSpec([spec], [], []), one, writers, "order", needs_code, True)
 

@@ -118,7 +118,8 @@ class Layer(tracking.Trackable):
         """A program may change a number or a switch that `call` reads, in a finished model."""
         own, before = self._bridge, vars(self).get(name, getattr(type(self), name, None))
         is_ours = name == "built" or building.get() is not None or release.traced_layer.get()
-        if own.nodes and not is_ours and all(isinstance(x, int | float | str) for x in (before, value)) and before != value:
+        is_plain = all(isinstance(x, int | float | str) for x in (before, value))
+        if own.nodes and is_plain and before != value and not is_ours:
             own.edited = name
             own.touch()
 

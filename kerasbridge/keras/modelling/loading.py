@@ -169,7 +169,7 @@ class _Reader:
         own.template = replace(outer, model=None, calls=[])
         own.trainable, own.layers = outer.config.get("trainable", True), list(layers.values())
         if not spec.functional:
-            own.cache["chain"] = chain
+            own.chain = chain
             if layers[spec.inputs[0].layer].batch_shape is None:
                 own.layers = list(dict.fromkeys(chain))
                 return model

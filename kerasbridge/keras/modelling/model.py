@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NoReturn, Self
@@ -14,6 +15,7 @@ from kerasbridge.errors import ConversionError
 from kerasbridge.keras import release
 from kerasbridge.keras.modelling import feeding, names, running, state
 from kerasbridge.keras.modelling.layer import Layer, computed, map_shapes
+from kerasbridge.keras.modelling.layer_list import LayerList
 from kerasbridge.keras.modelling.network import (
     Input,
     graph_spec,
@@ -37,6 +39,8 @@ class ModelState(state.LayerState):
     # Its inputs and outputs, nested as they were given. A subclass gets them from its first call.
     ends: tuple[Any, Any] | None = None
     layers: list[Layer] | None = None  # None for a subclass
+    chain: list[Layer] = field(default_factory=list)  # of a Sequential, as they were added
+    edited_layers: list[Layer] | None = None  # what a program has made of `layers`
     source: RawModel | None = None  # the file that its architecture came from
     pending: Any = None  # loads the weights that came before it was built
     compiled: Any = None
@@ -79,6 +83,23 @@ class Model(Layer):
     def _note_change(self, name: str, value: Any) -> None:
         """A subclass that is called runs its code anew, and often counts its steps there."""
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Old programs cut a model by assigning to its `outputs`."""
+        own = self._bridge
+        if name not in ("inputs", "outputs") or own.layers is None or own.ends is None:
+            return super().__setattr__(name, value)
+        inputs, outputs = (value, own.ends[1]) if name == "inputs" else (own.ends[0], value)
+        needed = ordered_layers(leaves(inputs), leaves(outputs))
+        kept = {*self.layers, *needed}
+        own.source, own.chain = None, [layer for layer in own.chain if layer in kept]
+        layers = dict.fromkeys([*own.layers, *needed])
+        self._connect(inputs, outputs, [layer for layer in layers if layer in kept])
+
+    def _cloned(self) -> "Model":
+        from kerasbridge.keras.modelling.cloning import clone_model
+
+        return clone_model(self)
+
     def _name_stem(self) -> str:
         keras3 = self.writer.family == "keras3"
         return "Functional" if keras3 and type(self) is Model else type(self).__name__
@@ -94,6 +115,18 @@ class Model(Layer):
 
     @property
     def layers(self) -> list[Layer]:
+        own = self._bridge
+        return own.edited_layers if own.edited_layers is not None else LayerList(self)
+
+    @layers.setter
+    def layers(self, layers: Iterable[Layer]) -> None:
+        if self._bridge.layers is None:
+            raise AttributeError("`layers` is reserved; give the attribute another name.")
+        self._bridge.edited_layers = list(layers)
+
+    _layers = computed(lambda self: LayerList(self, is_private=True))
+
+    def _listed_layers(self) -> list[Layer]:
         """Keras 3 does not count operations among them."""
         if self.writer.family != "keras3":
             return list(self.sublayers)
@@ -490,7 +523,7 @@ class Model(Layer):
             return super().get_config()
         if own.template is None or own.source is None:
             refuse("The config of a model that is built in code")
-        return dict(own.source.config["config"]) if own.source.config else {}
+        return deepcopy(own.source.config["config"]) if own.source.config else {}
 
     def to_json(self, **options: Any) -> str:
         if (source := self._bridge.source) is None:

@@ -28,16 +28,14 @@ class Sequential(Model):
     ) -> None:
         super().__init__(name=name, **settings)
         self._bridge.layers = []
-        self._bridge.cache["chain"] = []
         for layer in layers or ():
             self.add(layer)
 
-    @property
-    def layers(self) -> list[Layer]:
-        return list(self._bridge.cache["chain"])
+    def _listed_layers(self) -> list[Layer]:
+        return list(self._bridge.chain)
 
     def add(self, layer: Layer | Symbol, rebuild: bool = True) -> None:
-        own, chain = self._bridge, self._bridge.cache["chain"]
+        own, chain = self._bridge, self._bridge.chain
         own.source = None
         layer = layer.node.layer if isinstance(layer, Symbol) else layer
         if not isinstance(layer, Layer):
@@ -51,6 +49,8 @@ class Sequential(Model):
                 dtype = getattr(layer, "_config", layer._bridge.settings).get("input_dtype")
                 self._start_from(Input(batch_shape=shape, dtype=dtype, name=f"{layer.name}_input"))
         chain.append(layer)
+        if own.edited_layers is not None:
+            own.edited_layers.append(layer)
         layers = list(dict.fromkeys([*(own.layers or ()), layer]))
         if own.ends:
             self._connect(own.ends[0], layer(own.ends[1]), layers)
@@ -58,27 +58,27 @@ class Sequential(Model):
 
     def _merge(self, merge: Layer, branches: Sequence[Model]) -> None:
         """Keras 1 can start with a Merge of whole models, whose layers count as its own."""
-        self._bridge.cache["chain"].append(merge)
+        self._bridge.chain.append(merge)
         inputs = list(dict.fromkeys(x for branch in branches for x in branch.inputs))
         layers = [*dict.fromkeys(x for branch in branches for x in branch.sublayers), merge]
         self._connect(inputs, merge([branch.output for branch in branches]), layers)
 
     def pop(self, rebuild: bool = True) -> Layer:
-        own, last = self._bridge, self._bridge.cache["chain"].pop()
-        own.source, own.layers = (
-            None,
-            [x for x in own.layers or () if x is not last or x in self.layers],
-        )
+        own = self._bridge
+        last, own.source = own.chain.pop(), None
+        own.layers = [x for x in own.layers or () if x is not last or x in own.chain]
+        if own.edited_layers:
+            own.edited_layers.pop()
         if own.ends:
             self._connect(own.ends[0], leaves(own.ends[1])[0].node.args[0], own.layers)
         return last
 
     def _start_from(self, inputs: Any) -> None:
         outputs = inputs
-        for layer in self.layers:
+        for layer in self._bridge.chain:
             outputs = layer(outputs)
         sources = [x.node.layer for x in leaves(inputs)]
-        self._connect(inputs, outputs, list(dict.fromkeys([*sources, *self.layers])))
+        self._connect(inputs, outputs, list(dict.fromkeys([*sources, *self._bridge.chain])))
         self._load_pending()
 
     def build(self, input_shape: Any = None) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from kerasbridge.errors import NotSupportedError
 from kerasbridge.keras.tensors import Variable
+from reference_engine.utils.trees import leaves
 
 if TYPE_CHECKING:
     from kerasbridge.keras.modelling.builtin import Builtin
@@ -45,6 +46,20 @@ def states_of(layer: "Builtin") -> list[Any]:
     if not layer._config.get("stateful"):
         return [None] * PLAIN_CELLS.get(layer._kind, 1)
     return [StateVariable(layer, place, array) for place, array in enumerate(_arrays(layer))]
+
+
+def initial_state(
+    layer: "Builtin", inputs: Any = None, batch_size: Any = None, dtype: Any = None
+) -> Any:
+    """Zeros. Keras 3 is given the batch size, and the others the inputs."""
+    from kerasbridge.keras import ops
+
+    if batch_size is None:
+        batch_size = ops.shape(inputs)[0] if getattr(inputs, "ndim", 0) else inputs
+    cell = layer.cell
+    states = [ops.zeros((batch_size, size)) for size in leaves(cell.state_size)]
+    is_bare = layer._kind.endswith("Cell") and len(states) == 1 and layer.writer.family != "keras3"
+    return states[0] if is_bare else states
 
 
 def reset_states(layer: "Builtin", states: Any = None) -> None:

@@ -103,9 +103,13 @@ def _shapes(arrays: list[StoredArray]) -> list[tuple[int, ...]]:
     return [array.value.shape for array in arrays]
 
 
+def _is_made_in_code(layer: LayerSpec) -> bool:
+    return layer.owner is not None and not layer.stored_config
+
+
 def _identity(layer: LayerSpec) -> object:
     """What two entries have in common if they describe one shared layer."""
-    if layer.owner is not None and not layer.stored_config:
+    if _is_made_in_code(layer):
         return id(layer.owner)
     return layer.name, layer.source_kind, repr(layer.config)
 
@@ -318,8 +322,9 @@ class _Tree:
         else:
             self._bind_slots(layer, path)
             for place, inner in layer.inner.items():
-                # Cells and directions bear equal names without being shared.
-                (self._bind_once if place == "layer" else self.bind)(inner, f"{path}/{place}")
+                # In a file, cells and directions bear equal names without being shared.
+                may_be_shared = place == "layer" or _is_made_in_code(inner)
+                (self._bind_once if may_be_shared else self.bind)(inner, f"{path}/{place}")
 
     def _bind_attributes(self, layer: LayerSpec, path: str) -> None:
         """A user's class. Keras stores a sub-layer under the first attribute that leads to it."""
@@ -332,6 +337,7 @@ class _Tree:
             if isinstance(value, LayerSpec):
                 if value not in bound and self._under(own):
                     self.bind(value, own)
+                    self.seen.setdefault(_identity(value), value)
                     bound.add(value)
                 return
             counts: Counter[str] = Counter()

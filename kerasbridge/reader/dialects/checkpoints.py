@@ -54,11 +54,11 @@ def _layers(model: Tracked) -> list[Tracked]:
     return _numbered(model, "layer")
 
 
-def _follow(node: Tracked, path: str) -> Tracked | None:
+def follow(node: Tracked, path: str) -> Tracked | None:
     if path in node.children:
         return node.children[path]
     first, _, rest = path.partition("/")
-    return _follow(node.children[first], rest) if first in node.children else None
+    return follow(node.children[first], rest) if first in node.children else None
 
 
 class _Binder:
@@ -111,12 +111,12 @@ class _Binder:
             self._bind_slots(layer, node)
             for place, part in layer.inner.items():
                 path = f"cells/{place}" if layer.kind == "StackedRNNCells" else place
-                self.bind(part, _follow(node, path) or Tracked())
+                self.bind(part, follow(node, path) or Tracked())
 
     def _bind_slots(self, layer: LayerSpec, node: Tracked) -> None:
         taken = set[Tracked]()
         for slot in slots_of(layer, merged_lora=False):
-            found = (_follow(node, path) for path in _paths(layer, slot))
+            found = (follow(node, path) for path in _paths(layer, slot))
             variable = next((it for it in found if it and it.array and it not in taken), None)
             if variable and variable.array:
                 layer.weights[slot.name] = variable.array.value
@@ -157,7 +157,7 @@ def _spans(node: Tracked) -> Iterator[tuple[Version, Version]]:
     has = node.children
     if "layer-0" in has and has["layer-0"] is has.get("layer_with_weights-0"):
         yield _TENSORFLOW_2_2, _LAST  # a Sequential no longer lists its input
-    kernel = _follow(node, "cell/kernel")
+    kernel = follow(node, "cell/kernel")
     if not (kernel and kernel.array and "state_spec" in has):
         return
     scope = re.sub(r"(_\d+)*/[^/]*$", "", kernel.array.name[-200:]).rpartition("/")[2]
