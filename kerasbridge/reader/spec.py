@@ -24,6 +24,7 @@ class Call:
     args: list[Any]
     kwargs: dict[str, Any] = field(default_factory=dict)
     made: int = 0  # in a model that is built in code, the order in which the calls were made
+    made_unmasked: bool = False  # there, attention on inputs that nothing in its own model masks
 
 
 class Slot(NamedTuple):

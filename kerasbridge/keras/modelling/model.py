@@ -221,8 +221,7 @@ class Model(Layer):
     @property
     def weights(self) -> list[Any]:
         """Layer by layer, except in the releases that put the trainable ones first."""
-        newest = self.writer.releases[-1]
-        if newest.family == "keras1" or newest.before("keras2", 2, 3):
+        if self.writer.family in ("keras1", "keras2"):
             return super().weights
         return self._weights_by_layer()
 

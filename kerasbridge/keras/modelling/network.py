@@ -129,9 +129,17 @@ def graph_spec(
         specs[node.layer].calls.append(Call([]))
     for node in nodes:
         args, kwargs = map_leaves(reference, (node.args, node.kwargs))
-        specs[node.layer].calls[numbers[node]] = Call(args, kwargs, node.made)
+        specs[node.layer].calls[numbers[node]] = call = Call(args, kwargs, node.made)
+        if specs[node.layer].kind in ("Attention", "AdditiveAttention") and "mask" not in kwargs:
+            call.made_unmasked = not any(map(_may_mask, calls_between(inputs, node.sources)[1]))
     starts, ends = list(map(reference, inputs)), list(map(reference, outputs))
     return ModelSpec([*sources, *specs.values()], starts, ends, functional=True)
+
+
+def _may_mask(layer: Layer) -> bool:
+    own = [part for part in layer._flatten_layers() if isinstance(part, Builtin)]
+    starts = any(part._kind == "Masking" or part._config.get("mask_zero") for part in own)
+    return starts or layer._has_code()
 
 
 def chain_spec(source: LayerSpec, layers: Sequence[Layer], of: Release) -> ModelSpec:

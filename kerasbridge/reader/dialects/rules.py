@@ -49,6 +49,7 @@ class Rules:
     attention_takes_masks: bool  # MultiHeadAttention
     attention_consumes_masks: bool  # and removes them from its inputs, for later layers too
     calls_record_masks: bool  # when they are made, so that such a removal comes too late
+    calls_record_absent_masks: bool  # so attention in a nested model gets none from outside
     attention_zeroes_masked: bool  # Attention and AdditiveAttention
     # Other
     stacked_states_reversed: bool
@@ -123,6 +124,7 @@ def rules_of(release: Release, backend: str) -> Rules:
         attention_takes_masks=keras3 or since("tfkeras", 2, 10),
         attention_consumes_masks=since("keras3", 3, 8),
         calls_record_masks=before("keras3", 3, 16),
+        calls_record_absent_masks=before("keras3", 3, 10),
         attention_zeroes_masked=since("keras3", 3, 16),
         stacked_states_reversed=before("keras2", 2, 2, 3)
         or before("tfkeras", *TENSORFLOW_1_12.version),

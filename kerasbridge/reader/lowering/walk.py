@@ -122,6 +122,8 @@ class Walk:
             restored = map_leaves(partial(as_given, call.made), given)
             # Keras 3 records the masks of a call when it is made, except for attention.
             args, kwargs = given if "Attention" in spec.kind else restored
+            if call.made_unmasked and masked and self.rules.calls_record_absent_masks:
+                kwargs = kwargs | {"mask": [None, None]}
             layer = Layer(spec, args, kwargs, self, training=bool(outer and outer.training))
             self._number = outer_number * len(spec.calls) + index
             results[spec.name, index] = self._record(layer, outer)
