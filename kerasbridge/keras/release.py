@@ -18,7 +18,7 @@ from kerasbridge.reader.dialects.rules import Rules, rules_of
 from kerasbridge.reader.raw import RawModel
 
 if TYPE_CHECKING:
-    from kerasbridge.reader.lowering.layer import Layer
+    from kerasbridge.reader.lowering.layer import CalledLayer
 
 Answer = TypeVar("Answer", bound=Hashable)
 
@@ -36,7 +36,7 @@ has_weights = False
 _assumed: dict[str, tuple[Callable[[Release], Hashable], Hashable]] = {}
 _reading: ContextVar[Writer | None] = ContextVar("reading", default=None)
 # While the user's code is traced: the call of the layer that it belongs to.
-traced_layer: ContextVar["Layer | None"] = ContextVar("traced_layer", default=None)
+traced_layer: ContextVar["CalledLayer | None"] = ContextVar("traced_layer", default=None)
 
 
 def choose(version: str) -> None:
@@ -65,7 +65,7 @@ def decide(what: str, question: Callable[[Release], Answer]) -> Answer:
     if others:
         raise ConversionError(
             f"The result of {what} depends on the version that saved the weights, "
-            f"{writer.doubt}. Pass --keras-version, such as {writer.releases[-1]}."
+            f"{writer.why_unknown}. Pass --keras-version, such as {writer.releases[-1]}."
         )
     if not has_weights and not stated:
         _assumed[what] = question, answer
@@ -92,7 +92,7 @@ def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
         variable.reset(token)
 
 
-def tracing(layer: "Layer | None") -> AbstractContextManager[None]:
+def tracing(layer: "CalledLayer | None") -> AbstractContextManager[None]:
     return setting(traced_layer, layer)
 
 

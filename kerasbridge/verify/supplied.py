@@ -8,7 +8,7 @@ import numpy as np
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.dialects.values import decode
 from kerasbridge.reader.lowering.custom import (
-    Weight,
+    IndexableWeight,
     activation_names,
     call_supplied,
     first_of,
@@ -56,7 +56,7 @@ class Supplier:
         # Nested models may reuse a name. Keras then asks for those layers in the file's order.
         parts = namesakes[self._seen[name] % len(namesakes)].walk() if namesakes else []
         self._seen[name] += 1
-        weights = [array.view(Weight) for part in parts for array in part.weights.values()]
+        weights = [array.view(IndexableWeight) for part in parts for array in part.weights.values()]
         offered = {**(config.get("arguments") or {}), "weights": weights, "config": config}
         self._bound.append((function, offered if entry else {}))
         return {

@@ -137,7 +137,7 @@ def _agreed(scorers: list[Scorer], model: "Model") -> dict[str, Any]:
         theirs = np.hstack(other.in_order(other.results()))
         if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-5, 1e-7, equal_nan=True):
             raise ConversionError(
-                f"What evaluate gives depends on the version of Keras, {model.writer.doubt}: "
+                f"What evaluate gives depends on the version of Keras, {model.writer.why_unknown}: "
                 f"{other.release} gives {theirs}, and {scorers[-1].release} gives {ours}.\n"
                 "Name it with --keras-version."
             )

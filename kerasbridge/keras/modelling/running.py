@@ -14,7 +14,7 @@ from kerasbridge.keras.modelling.symbols import kind_of
 from kerasbridge.keras.tensors import Tensor
 from kerasbridge.reader.dialects.releases import Release, Writer
 from kerasbridge.reader.lowering import Lowered, lower
-from kerasbridge.reader.lowering.layer import Layer as View
+from kerasbridge.reader.lowering.layer import CalledLayer
 from kerasbridge.reader.lowering.model import require_same
 from kerasbridge.reader.lowering.users_cells import engine_states, keras_states
 from kerasbridge.reader.spec import CUSTOM, Call, LayerSpec, ModelSpec, Ref
@@ -188,7 +188,7 @@ def _lowered_call(
     given = [x for x in leaves([args, kwargs]) if isinstance(x, Tensor)]
     structure: list[Any] = []
 
-    def lowering(view: View) -> Any:
+    def lowering(view: CalledLayer) -> Any:
         masks = iter(view.args[len(given) :])
         pairs = zip(given, view.args, strict=False)
         values = {id(x): y if x._keras_mask is None else y.with_mask(next(masks)) for x, y in pairs}

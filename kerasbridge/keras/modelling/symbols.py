@@ -16,7 +16,7 @@ from kerasbridge.keras.modelling import tracing
 from kerasbridge.keras.modelling.weights import NOT_LOADED, Deferred, shapes_only
 from kerasbridge.keras.tensors import DType, Symbolic, Tensor, TensorShape
 from kerasbridge.reader.lowering.custom import CustomLayers
-from kerasbridge.reader.lowering.layer import Layer as View
+from kerasbridge.reader.lowering.layer import CalledLayer
 from kerasbridge.reader.lowering.walk import Walk
 from kerasbridge.reader.part import WHOLE
 from kerasbridge.reader.spec import CUSTOM, LayerSpec, ModelSpec, ShapeOf
@@ -147,7 +147,7 @@ class Node:
             )
 
         args, kwargs = map_leaves(stand_in, (self.args, self.kwargs))
-        outer = View(LayerSpec("", "", CUSTOM, {}), [], {}, walk)
+        outer = CalledLayer(LayerSpec("", "", CUSTOM, {}), [], {}, walk)
         with release.setting(shapes_only, True), tracing.refusing(self.layer, walk):
             return map_leaves(_described, tracing.lower_call(outer, self.layer, args, kwargs))
 

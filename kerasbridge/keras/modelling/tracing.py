@@ -13,8 +13,7 @@ from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.keras import release
 from kerasbridge.keras.tensors import Tensor, unwrap, wrap
 from kerasbridge.reader.dialects.releases import TENSORFLOW_1_15, TENSORFLOW_2_0, Release
-from kerasbridge.reader.lowering.layer import Blocker
-from kerasbridge.reader.lowering.layer import Layer as View
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.walk import Walk
 from kerasbridge.reader.spec import LayerSpec, ShapeOf
 from reference_engine import EngineError
@@ -43,7 +42,7 @@ def builds_graphs(of: Release) -> bool:
 
 
 @contextmanager
-def users_code(view: View | None) -> Iterator[None]:
+def users_code(view: CalledLayer | None) -> Iterator[None]:
     """Trace in this layer's name. What the code raises is a refusal that names its line."""
     try:
         with release.tracing(view):
@@ -73,7 +72,7 @@ def refusing(layer: "Layer", walk: Walk) -> Iterator[None]:
 
 
 def lower_call(
-    outer: View, layer: "Layer", args: Any, kwargs: Any, spec: LayerSpec | None = None
+    outer: CalledLayer, layer: "Layer", args: Any, kwargs: Any, spec: LayerSpec | None = None
 ) -> Any:
     """Lower a call that code makes inside `outer`. Values are the engine's, not the API's."""
     context = outer.context
@@ -96,7 +95,7 @@ def lower_call(
 
 
 def call_in_trace(
-    outer: View, layer: "Layer", args: Any, kwargs: Any, spec: LayerSpec | None = None
+    outer: CalledLayer, layer: "Layer", args: Any, kwargs: Any, spec: LayerSpec | None = None
 ) -> Any:
     given = [x for x in leaves([args, kwargs]) if isinstance(x, Tensor)]
     values = {id(x): unwrap(x) for x in given}
@@ -108,7 +107,7 @@ def call_in_trace(
     return wrap(result)
 
 
-def lower_users_layer(layer: "Layer", view: View) -> Any:
+def lower_users_layer(layer: "Layer", view: CalledLayer) -> Any:
     """The lowering of a class of the user's."""
     view.check_precision()
     view.note_supplied()
@@ -130,8 +129,10 @@ def lower_users_layer(layer: "Layer", view: View) -> Any:
     return map_leaves(lambda y: y if y is None else view.tensor(y), result)
 
 
-def as_activation(function: Callable[..., Any]) -> Callable[[View, traced.Tensor], traced.Tensor]:
-    def lowered(view: View, x: traced.Tensor) -> traced.Tensor:
+def as_activation(
+    function: Callable[..., Any],
+) -> Callable[[CalledLayer, traced.Tensor], traced.Tensor]:
+    def lowered(view: CalledLayer, x: traced.Tensor) -> traced.Tensor:
         view.note_supplied("activation")
         with users_code(view):
             return view.tensor(unwrap(function(Tensor(x)))).with_mask(None)

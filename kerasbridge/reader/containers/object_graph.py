@@ -22,11 +22,11 @@ _USER_OBJECT, _VARIABLE, _ATTRIBUTES = 4, 7, 2
 
 
 @dataclass(eq=False)
-class Node:
+class SavedObject:
     kind: str
     metadata: bytes  # JSON; until TensorFlow 2.4 it is here, and later in keras_metadata.pb
     variable: Message | None
-    children: dict[str, "Node"] = field(default_factory=dict)
+    children: dict[str, "SavedObject"] = field(default_factory=dict)
     checkpoint_key: str = ""
 
     @property
@@ -38,7 +38,7 @@ class Node:
         return f"{self.variable.text(6)}:0" if self.variable else ""
 
 
-def parse(graph: Message) -> list[Node]:
+def parse(graph: Message) -> list[SavedObject]:
     """The nodes by their ids; the first is the root."""
     records = graph.messages(_NODES)
     nodes = [_node(record) for record in records]
@@ -47,7 +47,7 @@ def parse(graph: Message) -> list[Node]:
     return nodes
 
 
-def attach_checkpoint_keys(root: Node, checkpoint_graph: Message) -> None:
+def attach_checkpoint_keys(root: SavedObject, checkpoint_graph: Message) -> None:
     """Walk both graphs by the children's names, as TensorFlow does; their ids need not agree."""
     records = checkpoint_graph.messages(_NODES)
     pending, seen = [(root, 0)], {root}
@@ -73,10 +73,10 @@ def variable_of(record: Message) -> Variable | None:
     return None
 
 
-def _node(record: Message) -> Node:
+def _node(record: Message) -> SavedObject:
     user_object = record.message(_USER_OBJECT)
     variable = record.message(_VARIABLE) if _VARIABLE in record else None
-    return Node(user_object.text(1), bytes(user_object.raw(3)), variable)
+    return SavedObject(user_object.text(1), bytes(user_object.raw(3)), variable)
 
 
 def links(record: Message) -> list[tuple[str, int]]:
@@ -87,32 +87,35 @@ class Ownership:
     """Sublayers and variables, in the order of a live layer's own lists."""
 
     def __init__(
-        self, nodes: list[Node], metadata: Callable[[Node], dict[str, Any]], budget: Budget
+        self,
+        nodes: list[SavedObject],
+        metadata: Callable[[SavedObject], dict[str, Any]],
+        budget: Budget,
     ) -> None:
         self.metadata, self.budget = metadata, budget
         metrics = [node for node in nodes if node.kind == "_tf_keras_metric"]
         self.of_metrics = {child for metric in metrics for child in metric.children.values()}
         self._split = cache(self._split_uncached)
 
-    def sublayers(self, layer: Node) -> list[Node]:
+    def sublayers(self, layer: SavedObject) -> list[SavedObject]:
         return self._unique(node for _, node in self._attributes(layer) if node.kind in _LAYERS)
 
-    def states(self, layer: Node) -> list[Node]:
+    def states(self, layer: SavedObject) -> list[SavedObject]:
         """The variables in which a stateful layer carries its state, cell by cell."""
         holders = [node.children for node in (layer.children.get("keras_api"), layer) if node]
         held = next((holder["states"] for holder in holders if "states" in holder), None)
         return [node for _, node in self._attributes(held) if node.variable] if held else []
 
-    def own_variables(self, layer: Node) -> list[Node]:
+    def own_variables(self, layer: SavedObject) -> list[SavedObject]:
         trainable, others = self._own(layer)
         return self._unique(trainable + others)
 
-    def variables(self, layer: Node) -> list[Node]:
+    def variables(self, layer: SavedObject) -> list[SavedObject]:
         """The trainable ones, and then the others."""
         trainable, others = self._split(layer)
         return self._unique(v for v in trainable + others if v not in self.of_metrics)
 
-    def _split_uncached(self, layer: Node) -> tuple[list[Node], list[Node]]:
+    def _split_uncached(self, layer: SavedObject) -> tuple[list[SavedObject], list[SavedObject]]:
         recorded = layer.children["keras_api"].children if "keras_api" in layer.children else {}
         if "non_trainable_variables" not in recorded:
             return self._reconstruct(layer)
@@ -122,7 +125,7 @@ class Ownership:
         )
         return trainable, others
 
-    def _reconstruct(self, layer: Node) -> tuple[list[Node], list[Node]]:
+    def _reconstruct(self, layer: SavedObject) -> tuple[list[SavedObject], list[SavedObject]]:
         """`save_traces=False` keeps no lists. Own variables go last in a model, else first."""
         own, own_fixed = self._own(layer)
         parts = [self._split(sublayer) for sublayer in self.sublayers(layer)]
@@ -136,7 +139,7 @@ class Ownership:
             return [], own + own_fixed + self._unique(v for t, o in parts for v in t + o)
         return own + inner, own_fixed + inner_fixed
 
-    def _own(self, layer: Node) -> tuple[list[Node], list[Node]]:
+    def _own(self, layer: SavedObject) -> tuple[list[SavedObject], list[SavedObject]]:
         found = [(name, node) for name, node in self._attributes(layer) if node.variable]
         # A layer that was frozen when it was built has flagged none, and may have thawed since.
         trainable = {node for _, node in found if node.variable and node.variable.number(3)} or {
@@ -145,7 +148,7 @@ class Ownership:
         nodes = self._unique(node for _, node in found)
         return [n for n in nodes if n in trainable], [n for n in nodes if n not in trainable]
 
-    def _attributes(self, node: Node) -> Iterator[tuple[str, Node]]:
+    def _attributes(self, node: SavedObject) -> Iterator[tuple[str, SavedObject]]:
         """An object's attributes, with lists and dictionaries opened."""
         for name, child in node.children.items():
             self.budget.spend()
@@ -156,7 +159,7 @@ class Ownership:
             else:
                 yield name, child
 
-    def _unique(self, nodes: Iterable[Node]) -> list[Node]:
+    def _unique(self, nodes: Iterable[SavedObject]) -> list[SavedObject]:
         nodes = list(nodes)
         self.budget.spend(len(nodes))
         return list(dict.fromkeys(nodes))

@@ -10,7 +10,7 @@ from kerasbridge.reader.containers import json_text, object_graph, unsupported_f
 from kerasbridge.reader.containers.blob import Blob, damaged
 from kerasbridge.reader.containers.checkpoint import Checkpoint
 from kerasbridge.reader.containers.members import Folder
-from kerasbridge.reader.containers.object_graph import Node, Ownership
+from kerasbridge.reader.containers.object_graph import Ownership, SavedObject
 from kerasbridge.reader.containers.protobuf import Budget, Message
 from kerasbridge.reader.raw import DIRECTIONS, RawModel, StoredArray, StoredWeights
 
@@ -64,7 +64,7 @@ class _Reader:
             training_config=json_text.as_object(self.metadata(root).get("training_config")),
         )
 
-    def _config(self, layer: Node) -> dict[str, Any]:
+    def _config(self, layer: SavedObject) -> dict[str, Any]:
         """Where get_config() failed, a Sequential's layers still have configs of their own."""
         self.budget.spend(len(layer.metadata) // 64)
         metadata = self.metadata(layer)
@@ -76,7 +76,7 @@ class _Reader:
             config = {**config, "layers": list(map(self._config, self.ownership.sublayers(layer)))}
         return {"class_name": self._text(layer, "class_name"), "config": config}
 
-    def _weights(self, root: Node, checkpoint: Checkpoint) -> StoredWeights:
+    def _weights(self, root: SavedObject, checkpoint: Checkpoint) -> StoredWeights:
         object_graph.attach_checkpoint_keys(root, checkpoint.object_graph())
         owned = {
             self._text(layer, "name"): self.ownership.variables(layer)
@@ -86,7 +86,7 @@ class _Reader:
             owned["top_level_model_weights"] = own
 
         @cache
-        def stored(variable: Node) -> StoredArray:
+        def stored(variable: SavedObject) -> StoredArray:
             if not variable.checkpoint_key:
                 raise ValueError(f"{variable.variable_name!r} has no saved value")
             return StoredArray(variable.variable_name, checkpoint.array(variable.checkpoint_key))
@@ -96,8 +96,8 @@ class _Reader:
         return StoredWeights("listed", groups, states=states)
 
     def _states(
-        self, layer: Node, path: tuple[str, ...]
-    ) -> Iterator[tuple[tuple[str, ...], list[Node]]]:
+        self, layer: SavedObject, path: tuple[str, ...]
+    ) -> Iterator[tuple[tuple[str, ...], list[SavedObject]]]:
         self.budget.spend(len(path))
         if layer.is_model:
             parts = {self._text(part, "name"): part for part in self.ownership.sublayers(layer)}
@@ -113,13 +113,13 @@ class _Reader:
             raise unsupported_files.refuse_file(blob)
         return Message(blob.read(limits.MAX_PROTOBUF_BYTES), self.budget)
 
-    def _parse_metadata(self, node: Node) -> dict[str, Any]:
+    def _parse_metadata(self, node: SavedObject) -> dict[str, Any]:
         metadata = json_text.parse(node.metadata, self.folder.label, _as_in_hdf5)
         if not isinstance(metadata, dict):
             raise ValueError("a layer's metadata is not a JSON object")
         return metadata
 
-    def _text(self, layer: Node, key: str) -> str:
+    def _text(self, layer: SavedObject, key: str) -> str:
         text = json_text.text_field(self.metadata(layer), key)
         if text is None:
             raise ValueError(f"a layer has no {key}")

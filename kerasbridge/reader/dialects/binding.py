@@ -45,7 +45,8 @@ def bind_weights(
                 fitting[tuple(id(a) for part in model.walk() for a in part.weights.values())] = each
     if len(fitting) > 1:
         raise ConversionError(
-            f"which layer has which weights depends on the version that saved them, {writer.doubt}."
+            f"which layer has which weights depends on the version that saved them, "
+            f"{writer.why_unknown}."
             f"\nPass --keras-version, such as {writer.releases[-1]}."
         )
     _bind_tree(model, stored, next(iter(fitting.values()), writer), opaque, by)

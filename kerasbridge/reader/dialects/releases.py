@@ -59,7 +59,7 @@ class Writer:
         return f"{name} {version}{backend.get(self.backend, '')}"
 
     @property
-    def doubt(self) -> str:
+    def why_unknown(self) -> str:
         """Why there are several releases, to follow "the version that saved it"."""
         if self.family == "keras3" and self.version and parse_release(self.version).is_unknown:
             return f"and {self} is newer than any that kerasbridge knows"

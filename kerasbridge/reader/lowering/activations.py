@@ -8,7 +8,7 @@ import numpy as np
 
 from kerasbridge.reader.dialects import first_releases
 from kerasbridge.reader.dialects.rules import Rules
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from kerasbridge.reader.spec import LayerSpec
 from reference_engine.functions.activations import FUNCTIONS, LINEAR, Activation
@@ -41,7 +41,7 @@ def require_sparsemax(rules: Rules) -> None:
         raise Blocker("before Keras 3.16, sparsemax computed another function")
 
 
-def named(layer: Layer, name: str) -> Activation | None:
+def named(layer: CalledLayer, name: str) -> Activation | None:
     name = _ALIASES.get(name, name)
     if name == "hard_sigmoid":
         slope = layer.rules.hard_sigmoid_slope
@@ -54,7 +54,7 @@ def named(layer: Layer, name: str) -> Activation | None:
     return Activation(name) if name in FUNCTIONS else None
 
 
-def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
+def resolve(layer: CalledLayer, key: str) -> Activation | Callable[[Tensor], Tensor]:
     """The activation in a setting: one of the engine's, or else a function that traces it."""
     given = layer.get(key, "linear")
     if callable(given):  # a function of the user's Keras code
@@ -74,7 +74,7 @@ def resolve(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
     return activation
 
 
-def may_be_users_softmax(layer: Layer, width: Any) -> bool:
+def may_be_users_softmax(layer: CalledLayer, width: Any) -> bool:
     """Over an axis of size 1 Keras' softmax is constant, so the name is seldom Keras'."""
     name = layer.spec.config.get("activation")
     return (
@@ -85,7 +85,7 @@ def may_be_users_softmax(layer: Layer, width: Any) -> bool:
     )
 
 
-def _unless_users_softmax(layer: Layer, y: Tensor) -> Tensor:
+def _unless_users_softmax(layer: CalledLayer, y: Tensor) -> Tensor:
     if y.ndim > 2 and may_be_users_softmax(layer, y.dims[-1]):
         name = layer.get("activation")
         raise Blocker(
@@ -99,7 +99,7 @@ def _unless_users_softmax(layer: Layer, y: Tensor) -> Tensor:
     return y
 
 
-def _from_layer(layer: Layer, spec: LayerSpec) -> Activation | Callable[[Tensor], Tensor]:
+def _from_layer(layer: CalledLayer, spec: LayerSpec) -> Activation | Callable[[Tensor], Tensor]:
     if spec.kind in _SIMPLE_LAYERS:
         inner = layer.inner(spec)
         activation = _SIMPLE_LAYERS[spec.kind](inner)
@@ -116,7 +116,7 @@ def _from_layer(layer: Layer, spec: LayerSpec) -> Activation | Callable[[Tensor]
     return lambda x: layer.context.lower(layer.inner(spec, x))
 
 
-def fusable(layer: Layer) -> tuple[Activation, Callable[[Tensor], Tensor]]:
+def fusable(layer: CalledLayer) -> tuple[Activation, Callable[[Tensor], Tensor]]:
     """A layer's activation as the part that its op can hold, and what is left to apply."""
     activation = resolve(layer, "activation")
     if isinstance(activation, Activation):
@@ -124,17 +124,17 @@ def fusable(layer: Layer) -> tuple[Activation, Callable[[Tensor], Tensor]]:
     return LINEAR, activation
 
 
-def applied(layer: Layer, x: Any) -> Tensor:
+def applied(layer: CalledLayer, x: Any) -> Tensor:
     held, rest = fusable(layer)
     return rest(activate(x, held))
 
 
-def for_cell(layer: Layer, key: str) -> Activation | Callable[[Tensor], Tensor]:
+def for_cell(layer: CalledLayer, key: str) -> Activation | Callable[[Tensor], Tensor]:
     layer.get(key)  # a cell has no default
     return resolve(layer, key)
 
 
-def _relu(layer: Layer) -> Activation | Callable[[Tensor], Tensor]:
+def _relu(layer: CalledLayer) -> Activation | Callable[[Tensor], Tensor]:
     top, slope = layer.get("max_value", None), float(layer.get("negative_slope", 0))
     return general_relu(slope, top, float(layer.get("threshold", 0)))
 
@@ -152,7 +152,7 @@ def general_relu(slope: float, top: float | None, threshold: float) -> Any:
     return function
 
 
-_SIMPLE_LAYERS: dict[str, Callable[[Layer], Any]] = {
+_SIMPLE_LAYERS: dict[str, Callable[[CalledLayer], Any]] = {
     "Activation": lambda layer: resolve(layer, "activation"),
     "ReLU": _relu,
     "ELU": lambda layer: Activation("elu", layer.get("alpha", 1.0)),
@@ -168,13 +168,13 @@ def run(activation: Any, x: Any) -> Tensor:
 
 
 @lowers(" ".join(_SIMPLE_LAYERS), keeps_mask=True)
-def activation_layer(layer: Layer) -> Tensor:
+def activation_layer(layer: CalledLayer) -> Tensor:
     activation = _SIMPLE_LAYERS[layer.kind](layer)
     x = unchanged(layer).astype(float) if activation == LINEAR else layer.x
     return _unless_users_softmax(layer, run(activation, x))
 
 
-def unchanged(layer: Layer) -> Tensor:
+def unchanged(layer: CalledLayer) -> Tensor:
     """The result of a layer that returns the very tensor that it is given."""
     if layer.input.mask is not None:
         match layer.rules.identity_mask:
@@ -193,31 +193,31 @@ def masked_softmax(scores: Any, mask: Any, axis: Any, zero_masked: bool) -> Any:
 
 
 @lowers("Softmax", keeps_mask=True)
-def softmax_layer(layer: Layer) -> Tensor:
+def softmax_layer(layer: CalledLayer) -> Tensor:
     layer.ignore("robust_masking")
     mask = layer.mask_of(layer.input) if layer.rules.softmax_takes_mask else None
     return masked_softmax(layer.x, mask, layer.get("axis"), layer.rules.softmax_zeroes_masked)
 
 
-def _per_element(layer: Layer, name: str) -> np.ndarray:
+def _per_element(layer: CalledLayer, name: str) -> np.ndarray:
     layer.ignore("shared_axes")
     return layer.weight(name, *[None] * (layer.x.ndim - 1))
 
 
 @lowers("PReLU", keeps_mask=True)
-def prelu(layer: Layer) -> Tensor:
+def prelu(layer: CalledLayer) -> Tensor:
     alpha = _per_element(layer, "alpha")
     return apply(PReLU(alpha.shape, **layer.holding(alpha=alpha)), layer.x, role="")
 
 
 @lowers("ParametricSoftplus", keeps_mask=True)
-def parametric_softplus(layer: Layer) -> Tensor:
+def parametric_softplus(layer: CalledLayer) -> Tensor:
     alphas, betas = (layer.constant(_per_element(layer, n), n) for n in ("alphas", "betas"))
     return alphas * activate(betas * layer.x, Activation("softplus"))
 
 
 @lowers("SReLU", keeps_mask=True)
-def s_shaped_relu(layer: Layer) -> Any:
+def s_shaped_relu(layer: CalledLayer) -> Any:
     names = ("t_left", "a_left", "t_right", "a_right")
     left, left_slope, width, right_slope = (
         layer.constant(_per_element(layer, n), n) for n in names

@@ -9,7 +9,7 @@ import numpy as np
 from kerasbridge.reader.lowering.activations import masked_softmax
 from kerasbridge.reader.lowering.core import bias_of, project
 from kerasbridge.reader.lowering.inputs import saved_lengths
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from reference_engine.functions.activations import LINEAR, SIGMOID, Activation
 from reference_engine.ops.linear import Attention
@@ -38,7 +38,7 @@ def _attend(q: Any, k: Any, v: Any, mask: Any, causal: bool, zero_masked: bool) 
 
 
 @lowers("Attention AdditiveAttention")
-def single_head(layer: Layer) -> Any:
+def single_head(layer: CalledLayer) -> Any:
     layer.require_deterministic("dropout")
     inputs, scaled = layer.inputs, layer.get("use_scale")
     if len(inputs) not in (2, 3):
@@ -74,7 +74,7 @@ def single_head(layer: Layer) -> Any:
     return [y, weights] if layer.argument("return_attention_scores") else y
 
 
-def _scores(layer: Layer, mode: str, query: Any, key: Any, scale: Any) -> Any:
+def _scores(layer: CalledLayer, mode: str, query: Any, key: Any, scale: Any) -> Any:
     if mode == "dot":
         return query @ key.swapaxes(-1, -2) * scale
     pairs = query[..., None, :] + key[..., None, :, :]
@@ -86,7 +86,12 @@ def _scores(layer: Layer, mode: str, query: Any, key: Any, scale: Any) -> Any:
 
 
 def _heads(
-    layer: Layer, x: Tensor, part: str, heads: int, width: int, activation: Activation = LINEAR
+    layer: CalledLayer,
+    x: Tensor,
+    part: str,
+    heads: int,
+    width: int,
+    activation: Activation = LINEAR,
 ) -> Tensor:
     """One projection, as (..., heads, width)."""
     if width == 1 < heads and layer.get("use_bias", True):
@@ -103,7 +108,7 @@ def _heads(
 
 
 @lowers("MultiHeadAttention GroupedQueryAttention")
-def multi_head(layer: Layer) -> Any:
+def multi_head(layer: CalledLayer) -> Any:
     layer.ignore("query_shape key_shape value_shape output_shape flash_attention")
     layer.ignore("softmax_robust_masking")
     layer.require_deterministic("dropout")
@@ -154,7 +159,7 @@ def multi_head(layer: Layer) -> Any:
     return [y, weights] if scores else y
 
 
-def _multi_head_mask(layer: Layer, query: Tensor, value: Tensor, key: Tensor | None) -> Any:
+def _multi_head_mask(layer: CalledLayer, query: Tensor, value: Tensor, key: Tensor | None) -> Any:
     """Where each query may look, apart from causality: (batch, queries, keys) or broader."""
     explicit = layer.argument("attention_mask")
     masks: list[Any] = [None if explicit is None else layer.tensor(explicit).astype(bool)]

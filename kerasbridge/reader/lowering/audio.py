@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from kerasbridge.reader.lowering.windows import channels_first, convolve
 from reference_engine.ops.windows import Window
@@ -14,7 +14,7 @@ _MAX_FFT_LENGTH = 1 << 13  # the basis grows with its square
 
 
 @lowers("STFTSpectrogram")
-def stft_spectrogram(layer: Layer) -> Any:
+def stft_spectrogram(layer: CalledLayer) -> Any:
     layer.ignore("fft_length window periodic scaling")  # all in the stored kernels
     first, mode, length = channels_first(layer), layer.get("mode"), layer.get("frame_length")
     x: Any = layer.x if first else layer.x.swapaxes(1, 2)
@@ -53,7 +53,7 @@ def _spectrum(mode: str, parts: dict[str, Any]) -> Any:
 
 
 @lowers("MelSpectrogram")
-def mel_spectrogram(layer: Layer) -> Any:
+def mel_spectrogram(layer: CalledLayer) -> Any:
     layer.ignore("top_db min_power ref_power")
     length = layer.get("fft_length")
     if length > _MAX_FFT_LENGTH:
@@ -76,7 +76,7 @@ def mel_spectrogram(layer: Layer) -> Any:
     return y.swapaxes(1, 2)
 
 
-def _taper(layer: Layer, length: int) -> np.ndarray:
+def _taper(layer: CalledLayer, length: int) -> np.ndarray:
     name, size = layer.get("window", None), layer.get("sequence_length", length)
     if name is None:
         return np.ones(length)
@@ -86,7 +86,7 @@ def _taper(layer: Layer, length: int) -> np.ndarray:
     return np.pad(taper, ((length - size) // 2, (length - size + 1) // 2))
 
 
-def _mel_filters(layer: Layer, frequencies: int) -> np.ndarray:
+def _mel_filters(layer: CalledLayer, frequencies: int) -> np.ndarray:
     """(frequencies, bins): triangles that are evenly spaced on the mel scale."""
     highest = layer.get("sampling_rate") / 2
     low, high = np.log1p(np.array([layer.get("min_freq"), layer.get("max_freq", highest)]) / 700)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.reader.lowering.layer import Layer
+from kerasbridge.reader.lowering.layer import CalledLayer
 from kerasbridge.reader.spec import Assumption
 from reference_engine.ops.windows import Window
 from reference_engine.tracing import Tensor
@@ -13,7 +13,7 @@ from reference_engine.tracing.movement import cut
 from reference_engine.tracing.tables import counting
 
 
-def backend_for(layer: Layer, difference: str, *differing: str) -> str:
+def backend_for(layer: CalledLayer, difference: str, *differing: str) -> str:
     """The writer's backend. If the file leaves one of the `differing` open, a note says so."""
     others = " or ".join(b for b in differing if b in layer.context.writer.other_backends)
     note = Assumption(f"assumes the TensorFlow backend; on {others}, {difference}")
@@ -34,7 +34,7 @@ def _possible_totals(x: Tensor, window: Window) -> list[range]:
     return totals
 
 
-def _torch_pads(layer: Layer, x: Tensor, window: Window) -> list[tuple[int, int]]:
+def _torch_pads(layer: CalledLayer, x: Tensor, window: Window) -> list[tuple[int, int]]:
     totals = [
         span - 1 if stride == 1 else span - 1 - (int(size) - 1) % stride
         for size, span, stride in zip(x.shape[1:-1], window.spans, window.strides, strict=True)
@@ -51,7 +51,7 @@ def _cropped(x: Tensor, pads: list[tuple[int, int]]) -> Tensor:
     return x
 
 
-def cropped_by_padding(layer: Layer, x: Tensor, window: Window) -> Tensor:
+def cropped_by_padding(layer: CalledLayer, x: Tensor, window: Window) -> Tensor:
     """`x` without the positions that torch's negative `same` padding removes."""
     if window.padding != "same" or all(total[0] >= 0 for total in _possible_totals(x, window)):
         return x
@@ -62,7 +62,7 @@ def cropped_by_padding(layer: Layer, x: Tensor, window: Window) -> Tensor:
     return _cropped(x, _torch_pads(layer, x, window))
 
 
-def padded_for_average(layer: Layer, x: Any, window: Window) -> tuple[Tensor, Window]:
+def padded_for_average(layer: CalledLayer, x: Any, window: Window) -> tuple[Tensor, Window]:
     """An input and a window that average as the writer did. Uneven padding counts on torch."""
     if window.padding != "same":
         return x, window
@@ -88,14 +88,14 @@ def padded_for_average(layer: Layer, x: Any, window: Window) -> tuple[Tensor, Wi
     return x, window._replace(padding=even)
 
 
-def resizing_backend(layer: Layer, method: str, antialias: bool = False) -> str:
+def resizing_backend(layer: CalledLayer, method: str, antialias: bool = False) -> str:
     """Whose way of resizing to follow. They differ only in bicubic without antialiasing."""
     if method != "bicubic" or antialias:
         return "tensorflow"
     return backend_for(layer, "bicubic has other weights", "jax", "torch")
 
 
-def operation_settings(layer: Layer, name: str, given: Mapping[str, Any]) -> dict[str, str]:
+def operation_settings(layer: CalledLayer, name: str, given: Mapping[str, Any]) -> dict[str, str]:
     """The settings that make one of `keras.ops` compute what the writer's backend did."""
     has = given.get
     if name == "Resize":

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.reader.lowering import activations
-from kerasbridge.reader.lowering.layer import Layer
+from kerasbridge.reader.lowering.layer import CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from reference_engine.functions.activations import LINEAR, SIGMOID, Activation
 from reference_engine.ops import Dropout
@@ -16,7 +16,7 @@ from reference_engine.tracing.products import spell_out
 from reference_engine.utils.trees import map_leaves
 
 
-def adapted(layer: Layer, name: str, *shape: int | None) -> np.ndarray:
+def adapted(layer: CalledLayer, name: str, *shape: int | None) -> np.ndarray:
     """A weight with its low-rank adaptation, where the file stores that apart."""
     weight, rank = layer.weight(name, *shape), layer.get("lora_rank", 0)
     alpha = layer.get("lora_alpha", rank)
@@ -27,12 +27,12 @@ def adapted(layer: Layer, name: str, *shape: int | None) -> np.ndarray:
     return weight + alpha / rank * (down @ layer.weight("lora_b", rank, weight.shape[-1]))
 
 
-def bias_of(layer: Layer, *shape: int, name: str = "bias") -> np.ndarray:
+def bias_of(layer: CalledLayer, *shape: int, name: str = "bias") -> np.ndarray:
     return layer.weight(name, *shape, default=None if layer.get("use_bias", True) else 0)
 
 
 def project(
-    layer: Layer,
+    layer: CalledLayer,
     x: Tensor,
     kernel: np.ndarray,
     bias: np.ndarray,
@@ -46,14 +46,14 @@ def project(
 
 
 @lowers("Dense", keeps_mask=True)
-def dense(layer: Layer) -> Tensor:
+def dense(layer: CalledLayer) -> Tensor:
     kernel = adapted(layer, "kernel", None, layer.get("units"))
     activation, rest = activations.fusable(layer)
     return rest(project(layer, layer.x, kernel, bias_of(layer, kernel.shape[1]), activation))
 
 
 @lowers("TernaryDense", keeps_mask=True)
-def ternary_dense(layer: Layer) -> Tensor:
+def ternary_dense(layer: CalledLayer) -> Tensor:
     stored, threshold = (
         layer.weight("kernel", None, layer.get("units")),
         layer.get("threshold", None),
@@ -67,14 +67,14 @@ def ternary_dense(layer: Layer) -> Tensor:
 
 
 @lowers("RandomFourierFeatures")
-def random_fourier_features(layer: Layer) -> Any:
+def random_fourier_features(layer: CalledLayer) -> Any:
     layer.ignore("scale")
     kernel = layer.weight("kernel", None, layer.get("output_dim")) / layer.weight("scale", 1)
     return np.cos(project(layer, layer.x, kernel, layer.weight("bias", kernel.shape[1])))
 
 
 @lowers("EinsumDense")
-def einsum_dense(layer: Layer) -> Tensor:
+def einsum_dense(layer: CalledLayer) -> Tensor:
     layer.ignore("output_shape")
     equation, bias_axes = layer.get("equation"), layer.get("bias_axes", "")
     rank = len(equation.split(",")[1].split("->")[0])
@@ -89,7 +89,7 @@ def einsum_dense(layer: Layer) -> Tensor:
 
 
 @lowers("Highway")
-def highway(layer: Layer) -> Tensor:
+def highway(layer: CalledLayer) -> Tensor:
     layer.ignore("transform_bias")
     x, width = layer.x, int(layer.x.shape[-1])
     carry = layer.weight("carry_kernel", width, width), bias_of(layer, width, name="carry_bias")
@@ -99,7 +99,7 @@ def highway(layer: Layer) -> Tensor:
 
 
 @lowers("MaxoutDense")
-def maxout_dense(layer: Layer) -> Tensor:
+def maxout_dense(layer: CalledLayer) -> Tensor:
     pieces, units = layer.get("nb_feature"), layer.get("units")
     kernel = layer.weight("kernel", pieces, None, units).swapaxes(0, 1)
     y = project(layer, layer.x, kernel, bias_of(layer, pieces, units))
@@ -107,7 +107,7 @@ def maxout_dense(layer: Layer) -> Tensor:
 
 
 @lowers("Embedding ReversibleEmbedding")
-def embedding(layer: Layer) -> Tensor:
+def embedding(layer: CalledLayer) -> Tensor:
     layer.require_deterministic("dropout")
     layer.ignore("sparse tie_weights reverse_dtype")
     table = adapted(layer, "embeddings", layer.get("input_dim"), layer.get("output_dim"))
@@ -124,12 +124,12 @@ def embedding(layer: Layer) -> Tensor:
 
 
 @lowers("Masking")
-def masking(layer: Layer) -> Tensor:
+def masking(layer: CalledLayer) -> Tensor:
     return sequences.masking(layer.x, np.asarray(layer.get("mask_value"), layer.context.dtype))
 
 
 @lowers("Dropout SpatialDropout#D GaussianDropout AlphaDropout", keeps_mask=True)
-def dropout(layer: Layer) -> Tensor:
+def dropout(layer: CalledLayer) -> Tensor:
     layer.require_deterministic("rate")
     x, rate = _without_noise(layer), layer.get("rate", 0)
     # The op cannot say that other axes than the usual ones are dropped together.
@@ -143,12 +143,12 @@ def dropout(layer: Layer) -> Tensor:
 
 
 @lowers("GaussianNoise", keeps_mask=True)
-def gaussian_noise(layer: Layer) -> Tensor:
+def gaussian_noise(layer: CalledLayer) -> Tensor:
     layer.require_deterministic("stddev", "sigma")
     return _without_noise(layer)
 
 
-def _without_noise(layer: Layer) -> Tensor:
+def _without_noise(layer: CalledLayer) -> Tensor:
     """The input. Where an identity layer would take its mask, a copy, as Keras made one there."""
     x = layer.input
     copied = x.mask is not None and layer.rules.identity_mask == "consumed"
@@ -156,11 +156,11 @@ def _without_noise(layer: Layer) -> Tensor:
 
 
 @lowers("ActivityRegularization", keeps_mask=True)
-def activity_regularization(layer: Layer) -> Tensor:
+def activity_regularization(layer: CalledLayer) -> Tensor:
     layer.ignore("l1 l2")
     return activations.unchanged(layer)
 
 
 @lowers("Identity")
-def identity(layer: Layer) -> Any:
+def identity(layer: CalledLayer) -> Any:
     return map_leaves(lambda x: x.with_mask(x.mask), layer.args[0])

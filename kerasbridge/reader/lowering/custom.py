@@ -11,7 +11,7 @@ import numpy as np
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.reader.dialects.first_releases import function_name
-from kerasbridge.reader.lowering.layer import Blocker, Layer, unmasked
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer, unmasked
 from kerasbridge.reader.spec import LayerSpec, ModelSpec
 from reference_engine.errors import FreeSizeError, ShapeError
 from reference_engine.ir.tensor import builder_of
@@ -23,7 +23,7 @@ CustomLayers = Mapping[str, Callable[..., Any]]
 _BATCH_HINT = "; write x.shape[0] for len(x), and np.zeros_like(x[...]) for an array of that size"
 
 
-class Weight(np.ndarray):
+class IndexableWeight(np.ndarray):
     """A stored array that traced ids can index, as in `weights[0][ids]`."""
 
     def __getitem__(self, key: Any) -> Any:
@@ -117,14 +117,16 @@ def call_supplied(
     return function(*([inputs] if as_list else inputs), **named)
 
 
-def lower_supplied(layer: Layer, function: Callable[..., Any]) -> Any:
+def lower_supplied(layer: CalledLayer, function: Callable[..., Any]) -> Any:
     inputs = [layer.tensor(x) for x in leaves(layer.args)]
     explicit = layer.kwargs.get("mask")
     masks = [x.mask for x in inputs] if explicit is None else leaves(explicit)
     offered = {
         **(layer.spec.config.get("arguments") or {}),  # a Lambda's
         **layer.kwargs,
-        "weights": [a.view(Weight) for part in layer.spec.walk() for a in part.weights.values()],
+        "weights": [
+            a.view(IndexableWeight) for part in layer.spec.walk() for a in part.weights.values()
+        ],
         "config": layer.spec.config,
         "mask": masks[0] if len(masks) == 1 or all(mask is None for mask in masks) else masks,
     }
@@ -149,7 +151,7 @@ def traced_call(call: Callable[[], Any]) -> Any:
         raise Blocker(f"the supplied function failed: {cause}{hint}") from error
 
 
-def _with_mask(layer: Layer, function: Any, y: Tensor, mask: Tensor | None) -> Tensor:
+def _with_mask(layer: CalledLayer, function: Any, y: Tensor, mask: Tensor | None) -> Tensor:
     """Whether a custom layer passes its mask on is in its code, so the user has to say."""
     plain_lambda = layer.kind == "Lambda" and not layer.spec.config.get("mask")
     # Since TensorFlow 2, a Lambda that returns its very input leaves the mask on it.
@@ -170,7 +172,7 @@ def _with_mask(layer: Layer, function: Any, y: Tensor, mask: Tensor | None) -> T
     return y.with_mask(mask if keeps else layer.context.mark_mask_unknown(mask, question))
 
 
-def template(needs: Mapping[str, Layer]) -> str:
+def template(needs: Mapping[str, CalledLayer]) -> str:
     """A `--custom` file to fill in. Text from the model appears only through `ascii`."""
     lines, entries = ["import numpy as np"], list[tuple[str, str]]()
     for key, layer in needs.items():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from kerasbridge.reader.dialects.lost_settings import output_padding_advice
 from kerasbridge.reader.dialects.releases import Release, Writer
 from kerasbridge.reader.lowering import custom
-from kerasbridge.reader.lowering.layer import Layer
+from kerasbridge.reader.lowering.layer import CalledLayer
 from kerasbridge.reader.spec import LayerSpec
 from reference_engine.ir.op import Op
 from reference_engine.ir.shapes import Shape, TensorType
@@ -20,7 +20,7 @@ class Failure(NamedTuple):
     """A layer that cannot be converted."""
 
     path: str
-    layer: Layer
+    layer: CalledLayer
     reason: str
     custom_name: str | None = None  # the key under which the user could supply it
     about_weights: bool = False
@@ -60,7 +60,7 @@ def explain(
         lines.append("Check that the weights belong to this architecture.")
     elif others:
         lines.append(
-            f"That may depend on the version that saved it, {writer.doubt}. "
+            f"That may depend on the version that saved it, {writer.why_unknown}. "
             f"Say whose rules apply, such as --keras-version {others[0]}."
         )
     if unpadded and not needs:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.reader.lowering.backends import backend_for, bicubic, resizing_backend
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.preprocessing import one_hot
 from kerasbridge.reader.lowering.registry import lowers
 from kerasbridge.reader.lowering.windows import channels_last
@@ -20,7 +20,7 @@ _TRAINING_ONLY = "AugMix CutMix Equalization MixUp Mosaic RandAugment Solarizati
 
 
 @lowers(" ".join([*(f"Random{name}" for name in _RANDOM.split()), _TRAINING_ONLY]))
-def augmentation(layer: Layer) -> Tensor:
+def augmentation(layer: CalledLayer) -> Tensor:
     layer.ignore_all()
     layer.require_deterministic()
     return layer.x.with_mask(None)
@@ -46,7 +46,7 @@ def resize(
     return x
 
 
-def _target(layer: Layer) -> tuple[int, int]:
+def _target(layer: CalledLayer) -> tuple[int, int]:
     layer.ignore("bounding_box_format")
     return layer.get("height"), layer.get("width")
 
@@ -62,7 +62,7 @@ def _crop_centre(x: Any, sizes: list[tuple[int, int]]) -> Any:
     return x[..., *(slice((have - n) // 2, (have - n) // 2 + n) for have, n in kept), :]
 
 
-def _pad_to_aspect(layer: Layer, x: Any, size: tuple[int, int], fill: float) -> Any:
+def _pad_to_aspect(layer: CalledLayer, x: Any, size: tuple[int, int], fill: float) -> Any:
     def padded(x: Any, rows: tuple[int, int], columns: tuple[int, int], value: float) -> Any:
         return np.pad(x, [(0, 0)] * (x.ndim - 3) + [rows, columns, (0, 0)], constant_values=value)
 
@@ -79,7 +79,7 @@ def _pad_to_aspect(layer: Layer, x: Any, size: tuple[int, int], fill: float) -> 
 
 @lowers("Resizing")
 @channels_last
-def resizing(layer: Layer, x: Any) -> Any:
+def resizing(layer: CalledLayer, x: Any) -> Any:
     size, fill = _target(layer), layer.get("fill_value", 0.0)
     layer.ignore("fill_mode")
     crop, pad = layer.get("crop_to_aspect_ratio", False), layer.get("pad_to_aspect_ratio", False)
@@ -93,7 +93,7 @@ def resizing(layer: Layer, x: Any) -> Any:
 
 @lowers("CenterCrop")
 @channels_last
-def center_crop(layer: Layer, x: Any) -> Any:
+def center_crop(layer: CalledLayer, x: Any) -> Any:
     size = _target(layer)
     sizes = list(zip(map(int, x.shape[-3:-1]), size, strict=True))
     if all(have >= want for have, want in sizes):
@@ -103,7 +103,7 @@ def center_crop(layer: Layer, x: Any) -> Any:
 
 @lowers("RandomCrop")
 @channels_last
-def random_crop(layer: Layer, x: Any) -> Any:
+def random_crop(layer: CalledLayer, x: Any) -> Any:
     layer.require_deterministic()
     size = _target(layer)
     match layer.rules.random_crop:
@@ -122,7 +122,7 @@ def random_crop(layer: Layer, x: Any) -> Any:
 
 
 @lowers("AutoContrast")
-def auto_contrast(layer: Layer) -> Any:
+def auto_contrast(layer: CalledLayer) -> Any:
     layer.ignore("data_format bounding_box_format")  # Keras uses the same axes in either layout
     x, (bottom, top) = layer.x, layer.get("value_range")
     low, high = x.min((1, 2), keepdims=True), x.max((1, 2), keepdims=True)
@@ -131,7 +131,7 @@ def auto_contrast(layer: Layer) -> Any:
 
 @lowers("ContrastLimitedAdaptiveHistogramEqualization")
 @channels_last
-def equalise_tiles(layer: Layer, x: Any) -> Any:
+def equalise_tiles(layer: CalledLayer, x: Any) -> Any:
     """Each pixel goes through the cumulative histograms of the tiles around it."""
     layer.ignore("bounding_box_format")
     (bottom, top), (rows, columns) = layer.get("value_range"), layer.get("tile_grid_size")

@@ -41,7 +41,7 @@ class Blocker(Exception):
     """
 
     def __init__(
-        self, reason: str, custom_name: str | None = None, layer: "Layer | None" = None
+        self, reason: str, custom_name: str | None = None, layer: "CalledLayer | None" = None
     ) -> None:
         super().__init__(reason)
         self.custom_name, self.layer = custom_name, layer
@@ -65,7 +65,7 @@ class Context(Protocol):
     def ask(self, question: Callable[[Release], T]) -> T: ...
     def label(self, thing: object, name: str) -> str: ...
     def inner_graph(self) -> AbstractContextManager[BoundedBuilder]: ...
-    def lower(self, layer: "Layer") -> Any: ...
+    def lower(self, layer: "CalledLayer") -> Any: ...
     def parse(self, entry: dict[str, Any]) -> LayerSpec: ...
     def supplied(self, name: str) -> Callable[[Tensor], Tensor] | None: ...
     def is_unknown(self, value: object) -> bool: ...
@@ -74,7 +74,7 @@ class Context(Protocol):
 
 
 @dataclass
-class Layer:
+class CalledLayer:
     spec: LayerSpec
     args: list[Any]
     kwargs: dict[str, Any]
@@ -198,9 +198,9 @@ class Layer:
                 "the rest of the batch"
             )
 
-    def inner(self, spec: LayerSpec, *args: Any, **kwargs: Any) -> "Layer":
+    def inner(self, spec: LayerSpec, *args: Any, **kwargs: Any) -> "CalledLayer":
         """The view of a layer that this one wraps."""
-        return Layer(spec, list(args), kwargs, self.context, self.notes, self.training)
+        return CalledLayer(spec, list(args), kwargs, self.context, self.notes, self.training)
 
     def check_precision(self) -> None:
         policy = self.spec.config.get("dtype")

@@ -7,7 +7,7 @@ import numpy as np
 
 from kerasbridge.reader.lowering import activations
 from kerasbridge.reader.lowering.core import bias_of
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from kerasbridge.reader.lowering.windows import channels_first, convolution_window
 from reference_engine.ir.shapes import fixed
@@ -16,7 +16,7 @@ from reference_engine.tracing.tables import counting, require_table
 
 
 @lowers("LocallyConnected1D LocallyConnected2D")
-def locally_connected(layer: Layer) -> Tensor:
+def locally_connected(layer: CalledLayer) -> Tensor:
     first, window, filters = channels_first(layer), convolution_window(layer), layer.get("filters")
     x: Any = layer.x
     x = np.moveaxis(x, 1, -1) if first else x
@@ -39,7 +39,11 @@ def locally_connected(layer: Layer) -> Tensor:
 
 
 def _kernel(
-    layer: Layer, taps: np.ndarray, space: tuple[int, ...], channels: int, positions: list[int]
+    layer: CalledLayer,
+    taps: np.ndarray,
+    space: tuple[int, ...],
+    channels: int,
+    positions: list[int],
 ) -> np.ndarray:
     """The kernel of any `implementation` as (positions, taps, channels, filters)."""
     first, filters, (count, width) = channels_first(layer), layer.get("filters"), taps.shape

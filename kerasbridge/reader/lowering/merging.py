@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.normalization import unit_length
 from kerasbridge.reader.lowering.registry import lowers
 from reference_engine.tracing import Tensor
@@ -20,7 +20,7 @@ _ELEMENTWISE = {
 }
 
 
-def _merged_mask(layer: Layer) -> Any:
+def _merged_mask(layer: CalledLayer) -> Any:
     masks = [x.mask for x in layer.inputs if x.mask is not None]
     if layer.rules.merged_mask == "all":
         return reduce(np.logical_and, _distinct(masks)) if masks else None
@@ -32,11 +32,11 @@ def _distinct(masks: list[Tensor]) -> list[Any]:
 
 
 @lowers(" ".join(_ELEMENTWISE))
-def elementwise(layer: Layer) -> Tensor:
+def elementwise(layer: CalledLayer) -> Tensor:
     return _combine(layer, layer.kind)
 
 
-def _combine(layer: Layer, kind: str) -> Tensor:
+def _combine(layer: CalledLayer, kind: str) -> Tensor:
     rank = max(x.ndim for x in layer.inputs)
     # Keras lines ranks up after the batch axis, where NumPy would line them up before it.
     inputs: list[Any] = [
@@ -52,7 +52,7 @@ def _combine(layer: Layer, kind: str) -> Tensor:
     return (y / len(inputs) if kind == "Average" else y).with_mask(_merged_mask(layer))
 
 
-def _skip_masked(layer: Layer, kind: str, inputs: list[Any], masks: list[Any]) -> Any:
+def _skip_masked(layer: CalledLayer, kind: str, inputs: list[Any], masks: list[Any]) -> Any:
     if kind == "Multiply":
         pairs = zip(inputs, masks, strict=True)
         y = reduce(np.multiply, [x if mask is None else np.where(mask, x, 1) for x, mask in pairs])
@@ -69,7 +69,7 @@ def _skip_masked(layer: Layer, kind: str, inputs: list[Any], masks: list[Any]) -
 
 
 @lowers("Concatenate")
-def concatenate(layer: Layer) -> Tensor:
+def concatenate(layer: CalledLayer) -> Tensor:
     inputs: list[Any] = layer.inputs
     axis = layer.get("concat_axis" if layer.kind == "Merge" else "axis") % inputs[0].ndim
     y: Any = np.concatenate(inputs, axis)
@@ -94,7 +94,7 @@ def batch_dot(a: Any, b: Any, axes: Any) -> Any:
     return y[:, None] if y.ndim == 1 else y
 
 
-def _dot_operands(layer: Layer) -> list[Tensor]:
+def _dot_operands(layer: CalledLayer) -> list[Tensor]:
     operands = [x.astype(float) for x in layer.inputs]
     if max(x.ndim for x in operands) > 3 and not layer.rules.dot_is_outer:
         raise Blocker("this Keras' batch_dot depends on the backend above three axes")
@@ -102,7 +102,7 @@ def _dot_operands(layer: Layer) -> list[Tensor]:
 
 
 @lowers("Dot")
-def dot(layer: Layer) -> Tensor:
+def dot(layer: CalledLayer) -> Tensor:
     a, b = _dot_operands(layer)
     axes = layer.sizes("axes", 2)
     if layer.get("normalize", False):
@@ -113,7 +113,7 @@ def dot(layer: Layer) -> Tensor:
 
 
 @lowers("Merge")
-def legacy_merge(layer: Layer) -> Tensor:
+def legacy_merge(layer: CalledLayer) -> Tensor:
     layer.ignore("concat_axis dot_axes arguments output_shape output_shape_type")
     layer.ignore("output_mask output_mask_type")
     if layer.get("mode_type", "raw") != "raw":

@@ -161,7 +161,8 @@ def require_same(ours: Lowered, theirs: Lowered, release: Release) -> None:
         layer = next(differing, mine[-1] if mine else [""])[0]
         writer = ours.walk.writer
         raise ConversionError(
-            f"what layer {layer!r} computes depends on the version that saved it, {writer.doubt}."
+            f"what layer {layer!r} computes depends on the version that saved it, "
+            f"{writer.why_unknown}."
             f"\nSay whose rules apply, such as --keras-version {release} or {writer.releases[-1]}."
         )
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from reference_engine.ops.norm import BatchNorm, LayerNorm
 from reference_engine.tracing import Tensor, apply
@@ -12,11 +12,13 @@ from reference_engine.tracing.axes import normalize_axis_tuple
 from reference_engine.tracing.tables import require_table
 
 
-def _axes(layer: Layer, default: Any = -1) -> tuple[int, ...]:
+def _axes(layer: CalledLayer, default: Any = -1) -> tuple[int, ...]:
     return tuple(sorted(normalize_axis_tuple(layer.get("axis", default), layer.x.ndim)))
 
 
-def _along(layer: Layer, name: str, axes: tuple[int, ...], absent: float | None = None) -> Any:
+def _along(
+    layer: CalledLayer, name: str, axes: tuple[int, ...], absent: float | None = None
+) -> Any:
     """A weight with one value for each position of `axes`, whatever its stored shape."""
     stored = layer.spec.weights.get(name)
     if stored is not None and len(axes) == 1 == stored.ndim:
@@ -27,18 +29,20 @@ def _along(layer: Layer, name: str, axes: tuple[int, ...], absent: float | None 
     return layer.weight(name, *stored.shape).reshape(shape)
 
 
-def _spread(layer: Layer, name: str, axes: tuple[int, ...], absent: float | None = None) -> Any:
+def _spread(
+    layer: CalledLayer, name: str, axes: tuple[int, ...], absent: float | None = None
+) -> Any:
     others = [axis for axis in range(layer.x.ndim) if axis not in axes]
     return layer.constant(np.expand_dims(_along(layer, name, axes, absent), others), name)
 
 
-def _affine(layer: Layer, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
+def _affine(layer: CalledLayer, axes: tuple[int, ...]) -> dict[str, np.ndarray]:
     layer.ignore("scale center")
     return {"gamma": _along(layer, "gamma", axes, 1), "beta": _along(layer, "beta", axes, 0)}
 
 
 @lowers("BatchNormalization", keeps_mask=True)
-def batch_normalization(layer: Layer) -> Any:
+def batch_normalization(layer: CalledLayer) -> Any:
     layer.ignore("momentum synchronized fused virtual_batch_size adjustment")
     layer.ignore("renorm renorm_clipping renorm_momentum")
     layer.skip_weights("renorm")
@@ -70,7 +74,7 @@ def batch_normalization(layer: Layer) -> Any:
 
 
 @lowers("LayerNormalization", keeps_mask=True)
-def layer_normalization(layer: Layer) -> Any:
+def layer_normalization(layer: CalledLayer) -> Any:
     x, axes, epsilon = layer.x, _axes(layer), float(layer.get("epsilon"))
     if not layer.spec.weights and not all(isinstance(x.dims[axis], int) for axis in axes):
         layer.ignore("scale center rms_scaling")  # without weights, an axis may have any length
@@ -88,7 +92,7 @@ def layer_normalization(layer: Layer) -> Any:
 
 
 @lowers("RMSNormalization")
-def rms_normalization(layer: Layer) -> Any:
+def rms_normalization(layer: CalledLayer) -> Any:
     x: Any = layer.x
     axes = _axes(layer)
     scale = layer.constant(_along(layer, "scale", axes), "scale")  # broadcast from the last axis
@@ -96,7 +100,7 @@ def rms_normalization(layer: Layer) -> Any:
 
 
 @lowers("GroupNormalization", keeps_mask=True)
-def group_normalization(layer: Layer) -> Any:
+def group_normalization(layer: CalledLayer) -> Any:
     layer.ignore("scale center")
     x, (axis,), groups = layer.x, _axes(layer), layer.get("groups")
     if x.mask is not None and layer.rules.group_norm_takes_mask:
@@ -117,12 +121,12 @@ def unit_length(x: Any, axis: Any, epsilon: float) -> Any:
 
 
 @lowers("UnitNormalization", keeps_mask=True)
-def unit_normalization(layer: Layer) -> Any:
+def unit_normalization(layer: CalledLayer) -> Any:
     return unit_length(layer.x, _axes(layer), layer.rules.unit_norm_epsilon)
 
 
 @lowers("Normalization", keeps_mask=True)
-def normalization(layer: Layer) -> Tensor:
+def normalization(layer: CalledLayer) -> Tensor:
     x, axes = layer.x, _axes(layer, ())
     layer.skip_weights("count")
     statistics = []
@@ -149,7 +153,7 @@ def normalization(layer: Layer) -> Tensor:
     return y
 
 
-def _invert_question(layer: Layer) -> str:
+def _invert_question(layer: CalledLayer) -> str:
     mean, variance = "weights[0]", "weights[1]"
     if not layer.spec.weights:
         mean, variance = 'np.array(config["mean"])', 'np.array(config["variance"])'

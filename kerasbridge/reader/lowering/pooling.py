@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from kerasbridge.reader.lowering.backends import cropped_by_padding, padded_for_average
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from kerasbridge.reader.lowering.windows import channels_last, rank_of
 from reference_engine.ops.windows import Pool, Window
@@ -15,13 +15,13 @@ from reference_engine.tracing.movement import cut
 from reference_engine.tracing.tables import require_table
 
 
-def _function(layer: Layer) -> Any:
+def _function(layer: CalledLayer) -> Any:
     return "max" if "Max" in layer.kind else "mean"
 
 
 @lowers("MaxPooling#D AveragePooling#D")
 @channels_last
-def pooling(layer: Layer, x: Tensor) -> Tensor:
+def pooling(layer: CalledLayer, x: Tensor) -> Tensor:
     rank = rank_of(layer)
     size = layer.sizes("pool_size", rank)
     padding: Any = {"valid": ((0, 0),) * rank, "same": "same"}[layer.get("padding")]
@@ -36,7 +36,7 @@ def pooling(layer: Layer, x: Tensor) -> Tensor:
 
 @lowers("GlobalMaxPooling#D GlobalAveragePooling#D")
 @channels_last
-def global_pooling(layer: Layer, x: Any) -> Any:
+def global_pooling(layer: CalledLayer, x: Any) -> Any:
     axes, keepdims = tuple(range(1, rank_of(layer) + 1)), layer.get("keepdims", False)
     mask = layer.mask_of(layer.input) if layer.kind == "GlobalAveragePooling1D" else None
     if mask is None:
@@ -48,7 +48,7 @@ def global_pooling(layer: Layer, x: Any) -> Any:
 
 @lowers("AdaptiveMaxPooling#D AdaptiveAveragePooling#D")
 @channels_last
-def adaptive_pooling(layer: Layer, x: Any) -> Any:
+def adaptive_pooling(layer: CalledLayer, x: Any) -> Any:
     for axis, count in enumerate(layer.sizes("output_size", rank_of(layer)), 1):
         length = int(x.shape[axis])
         if count > length:

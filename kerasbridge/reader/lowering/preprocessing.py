@@ -4,14 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from reference_engine.ops import Lookup
 from reference_engine.tracing import Tensor, apply
 from reference_engine.tracing.tables import counting, require_table
 
 
-def _scale(layer: Layer) -> np.ndarray:
+def _scale(layer: CalledLayer) -> np.ndarray:
     """Keras 3 puts an array along an image's first axis if its global data format says so. The
     file does not record that format."""
     scale, dims = np.asarray(layer.get("scale")), layer.x.dims
@@ -27,7 +27,7 @@ def _scale(layer: Layer) -> np.ndarray:
 
 
 @lowers("Rescaling", keeps_mask=True)
-def rescaling(layer: Layer) -> Tensor:
+def rescaling(layer: CalledLayer) -> Tensor:
     y = layer.x * layer.constant(_scale(layer), "factor", trainable=False)
     if np.any(offset := layer.get("offset", 0)):
         y = y + layer.constant(offset, "offset", trainable=False)
@@ -38,7 +38,7 @@ def one_hot(ids: Any, depth: int, axis: int = -1) -> Any:
     return np.moveaxis((ids.astype(int)[..., None] == counting(depth)).astype(float), -1, axis)
 
 
-def _encode(layer: Layer, ids: Any, depth: int, mode: str) -> Any:
+def _encode(layer: CalledLayer, ids: Any, depth: int, mode: str) -> Any:
     if layer.get("sparse", False):
         raise Blocker("its output is a sparse tensor")
     if mode == "int":
@@ -54,12 +54,12 @@ def _encode(layer: Layer, ids: Any, depth: int, mode: str) -> Any:
 
 
 @lowers("CategoryEncoding")
-def category_encoding(layer: Layer) -> Any:
+def category_encoding(layer: CalledLayer) -> Any:
     depth = layer.get("num_tokens", None) or layer.get("max_tokens")
     return _encode(layer, layer.input, depth, layer.get("output_mode"))
 
 
-def _adapted_edges(layer: Layer) -> Any:
+def _adapted_edges(layer: CalledLayer) -> Any:
     """tf.keras stores a weighted summary of the data, and takes its quantiles on loading."""
     (values, counts), step = layer.weight("summary", 2, None), 1 / layer.get("num_bins")
     if len(values) * step < 1:
@@ -69,7 +69,7 @@ def _adapted_edges(layer: Layer) -> Any:
 
 
 @lowers("Discretization")
-def discretization(layer: Layer) -> Any:
+def discretization(layer: CalledLayer) -> Any:
     layer.ignore("num_bins epsilon")
     adapted = "summary" in layer.spec.weights
     edges = np.array(_adapted_edges(layer) if adapted else layer.get("bin_boundaries"), "float32")
@@ -78,7 +78,7 @@ def discretization(layer: Layer) -> Any:
 
 
 @lowers("IntegerLookup")
-def integer_lookup(layer: Layer) -> Any:
+def integer_lookup(layer: CalledLayer) -> Any:
     layer.ignore("vocabulary_dtype vocabulary_size has_input_vocabulary salt")
     layer.ignore("sparse pad_to_max_tokens max_tokens")
     if layer.get("vocabulary", None) is None:

@@ -11,7 +11,7 @@ from kerasbridge.reader.dialects.first_releases import names_of
 from kerasbridge.reader.lowering import windows
 from kerasbridge.reader.lowering.activations import activate, for_cell
 from kerasbridge.reader.lowering.core import bias_of
-from kerasbridge.reader.lowering.layer import Blocker, Layer, WeightsBlocker
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer, WeightsBlocker
 from kerasbridge.reader.lowering.registry import CELLS, lowers
 from kerasbridge.reader.lowering.users_cells import (
     engine_states,
@@ -38,7 +38,7 @@ class Feed(NamedTuple):
     initial: list[Any]
 
 
-def _cell(layer: Layer, step: Shape) -> Recurrence:
+def _cell(layer: CalledLayer, step: Shape) -> Recurrence:
     """The op for a layer or cell, before its direction and outputs are set."""
     if layer.spec.problem:
         raise WeightsBlocker(layer.spec.problem)
@@ -90,7 +90,7 @@ def _centre_even_kernels(options: dict[str, Any], weights: dict[str, np.ndarray]
     options["size"] = weights["kernel"].shape[:-2]
 
 
-def _cells(layer: Layer, step: Shape) -> list[Recurrence]:
+def _cells(layer: CalledLayer, step: Shape) -> list[Recurrence]:
     """The ops of a layer's cells, the first of which takes steps of this shape."""
     if layer.spec.lowering:
         return [users_cell(layer, step)]
@@ -107,7 +107,7 @@ def _cells(layer: Layer, step: Shape) -> list[Recurrence]:
     return cells
 
 
-def one_step(layer: Layer) -> list[Any]:
+def one_step(layer: CalledLayer) -> list[Any]:
     """A cell that is called by itself gives its output and a list of its states."""
     x, *states = (
         layer.tensor(x).astype(float)
@@ -121,7 +121,7 @@ def one_step(layer: Layer) -> list[Any]:
     return [y, states]
 
 
-def _require_own_cells(layer: Layer, spec: LayerSpec) -> None:
+def _require_own_cells(layer: CalledLayer, spec: LayerSpec) -> None:
     """A cell cannot be supplied by itself, so the refusal asks for the whole layer."""
     if spec.kind in ("Bidirectional", "RNN", "StackedRNNCells"):
         for child in spec.children:
@@ -133,7 +133,7 @@ def _require_own_cells(layer: Layer, spec: LayerSpec) -> None:
         raise Blocker(reason, layer.spec.name, layer)
 
 
-def _feed(layer: Layer) -> Feed:
+def _feed(layer: CalledLayer) -> Feed:
     _require_own_cells(layer, layer.spec)
     x, *initial = layer.inputs
     given = [*layer.args[1:], layer.argument("initial_state")]
@@ -146,7 +146,7 @@ def _feed(layer: Layer) -> Feed:
     return Feed(x.astype(float), mask, [state.astype(float) for state in initial])
 
 
-def _can_zero_masked(layer: Layer) -> bool:
+def _can_zero_masked(layer: CalledLayer) -> bool:
     has = layer.spec.config.get
     suits_cudnn = (
         (layer.kind == "LSTM" or (layer.kind == "GRU" and bool(has("reset_after"))))
@@ -167,7 +167,9 @@ def _by_cell(states: list[Any], cells: list[Recurrence], order: slice) -> list[l
     ][order]
 
 
-def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[Any, list[Tensor]]:
+def _scan(
+    layer: CalledLayer, feed: Feed, zero_masked: bool, role: str = ""
+) -> tuple[Any, list[Tensor]]:
     """Run a layer's cells. The sequence is in input order, whatever the direction."""
     x, mask, initial = feed
     reverse, stateful = bool(layer.get("go_backwards", False)), bool(layer.get("stateful", False))
@@ -225,7 +227,7 @@ def _scan(layer: Layer, feed: Feed, zero_masked: bool, role: str = "") -> tuple[
     return y.swapaxes(0, 1) if time_major and sequences else y, leaves(states[order])
 
 
-def _passed_on(layer: Layer, sequences: bool) -> Tensor | None:
+def _passed_on(layer: CalledLayer, sequences: bool) -> Tensor | None:
     mask = layer.passed_mask() if sequences else None
     if mask is not None and not layer.rules.mask_survives_recurrence:
         layer.note("Keras 3.16 drops the mask after this layer")
@@ -234,7 +236,7 @@ def _passed_on(layer: Layer, sequences: bool) -> Tensor | None:
 
 
 @lowers(_RECURRENT)
-def recurrent(layer: Layer) -> Any:
+def recurrent(layer: CalledLayer) -> Any:
     feed = _feed(layer)
     asked = layer.get("zero_output_for_mask", False) and feed.mask is not None
     y, states = _scan(layer, feed, asked and _can_zero_masked(layer))
@@ -245,7 +247,7 @@ def recurrent(layer: Layer) -> Any:
     return [y, *states] if layer.get("return_state", False) else y
 
 
-def _zeroes_masked(inner: Layer, sequences: bool) -> bool:
+def _zeroes_masked(inner: CalledLayer, sequences: bool) -> bool:
     """Bidirectional overrides its layers' `zero_output_for_mask`, in ways that have changed."""
     if sequences:
         return inner.rules.bidirectional_zeroes_masked and _can_zero_masked(inner)
@@ -253,7 +255,7 @@ def _zeroes_masked(inner: Layer, sequences: bool) -> bool:
 
 
 @lowers("Bidirectional")
-def bidirectional(layer: Layer) -> Any:
+def bidirectional(layer: CalledLayer) -> Any:
     x, mask, initial = _feed(layer)
     halves = initial[: len(initial) // 2], initial[len(initial) // 2 :]
     outputs, states = [], []

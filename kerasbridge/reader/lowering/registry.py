@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kerasbridge.reader.dialects.first_releases import names_of
 
 if TYPE_CHECKING:
-    from kerasbridge.reader.lowering.layer import Layer
+    from kerasbridge.reader.lowering.layer import CalledLayer
 
-Lowering = Callable[["Layer"], Any]
+Lowering = Callable[["CalledLayer"], Any]
 
 
 class Entry(NamedTuple):

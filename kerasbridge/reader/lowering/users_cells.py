@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from reference_engine.functions.cells import Unary
 from reference_engine.ir.graph import Graph, Input, needed_nodes
 from reference_engine.ir.shapes import BATCH, STEPS, Shape, TensorType, fixed
@@ -18,14 +18,16 @@ T = TypeVar("T")
 _OUTPUT = "output"  # a Scan gives its first state, so another output has to be one too
 
 
-def users_cell(layer: Layer, step: Shape) -> Scan:
+def users_cell(layer: CalledLayer, step: Shape) -> Scan:
     def call(x: Tensor, *states: Tensor) -> Any:
         return layer.context.lower(layer.inner(layer.spec, x, list(states)))
 
     return _scan_of(layer, call, step, layer.get("state_shapes"))
 
 
-def with_activations(layer: Layer, cell: Recurrent, step: Shape, gate: Unary, act: Unary) -> Scan:
+def with_activations(
+    layer: CalledLayer, cell: Recurrent, step: Shape, gate: Unary, act: Unary
+) -> Scan:
     """One of Keras' cells, with activations that its op cannot hold."""
 
     def call(x: Tensor, *states: Tensor) -> Any:
@@ -37,7 +39,9 @@ def with_activations(layer: Layer, cell: Recurrent, step: Shape, gate: Unary, ac
     return _scan_of(layer, call, step, [shape[1:] for shape in shapes])
 
 
-def _scan_of(layer: Layer, call: Callable[..., Any], step: Shape, states: Sequence[Shape]) -> Scan:
+def _scan_of(
+    layer: CalledLayer, call: Callable[..., Any], step: Shape, states: Sequence[Shape]
+) -> Scan:
     """`call` gives an output and the next states. The shapes are without the batch axis."""
     named = {"x": step} | {f"state_{n}": shape for n, shape in enumerate(states)}
     shapes = {name: [fixed(n, "an axis of a cell") for n in shape] for name, shape in named.items()}

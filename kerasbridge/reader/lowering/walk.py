@@ -17,7 +17,7 @@ from kerasbridge.reader.lowering import custom
 from kerasbridge.reader.lowering.budget import BoundedBuilder
 from kerasbridge.reader.lowering.failures import Failure, Unknown
 from kerasbridge.reader.lowering.inputs import input_layers, unsupported_input
-from kerasbridge.reader.lowering.layer import Blocker, Layer, WeightsBlocker, unmasked
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer, WeightsBlocker, unmasked
 from kerasbridge.reader.lowering.recurrent import one_step
 from kerasbridge.reader.lowering.registry import LOWERINGS, PARTS, REFUSED
 from kerasbridge.reader.lowering.schedule import schedule
@@ -72,7 +72,7 @@ class Walk:
         self._learned: set[str] = set()  # the outputs of layers with trained weights
         self._refused_at_end: dict[str, Failure] = {}
         self._number = 0  # of the call that is being lowered; see `LayerCall.call`
-        self._stack: list[Layer] = []
+        self._stack: list[CalledLayer] = []
         self.builder = BoundedBuilder(self.model)
 
     def run(self, inputs: Sequence[Input]) -> list[Tensor]:
@@ -83,13 +83,15 @@ class Walk:
                 self.builder, self.builder.define(spec.name, TensorType(spec.shape, spec.kind))
             )
             if reason := unsupported_input(source):
-                failure = Failure(spec.name, Layer(source, [], {}, self), reason)
+                failure = Failure(spec.name, CalledLayer(source, [], {}, self), reason)
                 x = self._stand_in(x.dims, [x], failure)
             tensors.append(x)
         results = leaves(self.run_model(self.model, tensors))
         return [y if isinstance(y, Tensor) else lift(self.builder, y) for y in results]
 
-    def run_model(self, model: ModelSpec, inputs: list[Any], outer: Layer | None = None) -> Any:
+    def run_model(
+        self, model: ModelSpec, inputs: list[Any], outer: CalledLayer | None = None
+    ) -> Any:
         if len(inputs) != len(model.inputs):
             raise Blocker(f"it takes {len(model.inputs)} inputs, but is given {len(inputs)}")
         results = {(ref.layer, 0): x for ref, x in zip(model.inputs, inputs, strict=True)}
@@ -124,7 +126,7 @@ class Walk:
             args, kwargs = given if "Attention" in spec.kind else restored
             if call.made_unmasked and masked and self.rules.calls_record_absent_masks:
                 kwargs = kwargs | {"mask": [None, None]}
-            layer = Layer(spec, args, kwargs, self, training=bool(outer and outer.training))
+            layer = CalledLayer(spec, args, kwargs, self, training=bool(outer and outer.training))
             self._number = outer_number * len(spec.calls) + index
             results[spec.name, index] = self._record(layer, outer)
             if "Attention" in spec.kind and leaves(restored)[0] is not leaves(given)[0]:
@@ -151,7 +153,7 @@ class Walk:
                 f"give {value.dims}.\n{output_padding_advice(self.unpadded)}"
             )
 
-    def _record(self, layer: Layer, outer: Layer | None) -> Any:
+    def _record(self, layer: CalledLayer, outer: CalledLayer | None) -> Any:
         """Lower one layer of a model, and keep a record of the call."""
         builder, spec = self.builder, layer.spec
         before = builder.layer, builder.prefix
@@ -184,7 +186,7 @@ class Walk:
             self.frozen.add(path)
         return result
 
-    def _prepare_cut(self, layer: Layer, path: str, result: Any) -> Any:
+    def _prepare_cut(self, layer: CalledLayer, path: str, result: Any) -> Any:
         """Give each output that becomes an input a value of its own, with a known shape."""
         outputs = leaves(result)
         if (
@@ -215,7 +217,7 @@ class Walk:
         shapes = {ref.shape[1:] for ref in refs if (ref.layer, ref.index or 0) == (name, index)}
         return shapes.pop() if len(shapes) == 1 else ()
 
-    def _new_input(self, layer: Layer, path: str, shape: Sizes) -> Tensor:
+    def _new_input(self, layer: CalledLayer, path: str, shape: Sizes) -> Tensor:
         """In place of an output that is unknown, and so may have had a mask."""
         dims = (BATCH, *(size or (ANY if axis else STEPS) for axis, size in enumerate(shape)))
         x: Any = Tensor(self.builder, self.builder.add(Unknown(dims), [])[0])
@@ -228,7 +230,7 @@ class Walk:
             x.mask = mask
         return x
 
-    def _attempt(self, layer: Layer, path: str) -> Any:
+    def _attempt(self, layer: CalledLayer, path: str) -> Any:
         """The layer's outputs or, if it fails or follows a failure, stand-ins for them."""
         given = _tensors([layer.args, layer.kwargs])
         guessing, failure = any(map(self.is_unknown, given)), None
@@ -272,7 +274,7 @@ class Walk:
     def is_unknown(self, value: object) -> bool:
         return isinstance(value, Tensor) and value.name in self._unknown
 
-    def lower(self, layer: Layer) -> Any:
+    def lower(self, layer: CalledLayer) -> Any:
         self.builder.spend()
         if (training := layer.kwargs.get("training")) is not None:
             layer.training = training is not False and not self.rules.predict_overrides_training
@@ -286,7 +288,7 @@ class Walk:
         finally:
             self._stack.pop()
 
-    def _dispatch(self, layer: Layer) -> Any:
+    def _dispatch(self, layer: CalledLayer) -> Any:
         spec = layer.spec
         if function := custom.supplied_for(spec, self.custom_layers):
             return custom.lower_supplied(layer, function)

@@ -9,28 +9,28 @@ import numpy as np
 from kerasbridge.reader.lowering import activations
 from kerasbridge.reader.lowering.backends import backend_for, cropped_by_padding
 from kerasbridge.reader.lowering.core import adapted, bias_of
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import Lowering, lowers
 from reference_engine.functions.activations import LINEAR, Activation
 from reference_engine.ops.windows import Conv, ConvTranspose, Padding, Window
 from reference_engine.tracing import Tensor, apply
 
 
-def rank_of(layer: Layer) -> int:
+def rank_of(layer: CalledLayer) -> int:
     return int(next(c for c in layer.kind if c.isdigit()))
 
 
-def channels_first(layer: Layer) -> bool:
+def channels_first(layer: CalledLayer) -> bool:
     return {"channels_first": True, "channels_last": False}[
         layer.get("data_format", "channels_last")
     ]
 
 
-def channels_last(lower: Callable[[Layer, Any], Any]) -> Lowering:
+def channels_last(lower: Callable[[CalledLayer, Any], Any]) -> Lowering:
     """Give a lowering its input with the channels last, and put the result's back."""
 
     @wraps(lower)
-    def wrapped(layer: Layer) -> Any:
+    def wrapped(layer: CalledLayer) -> Any:
         x: Any = layer.x
         if not channels_first(layer):
             return lower(layer, x)
@@ -40,8 +40,8 @@ def channels_last(lower: Callable[[Layer, Any], Any]) -> Lowering:
     return wrapped
 
 
-def _with_activation(lower: Callable[[Layer, Tensor, Activation], Tensor]) -> Lowering:
-    def wrapped(layer: Layer) -> Tensor:
+def _with_activation(lower: Callable[[CalledLayer, Tensor, Activation], Tensor]) -> Lowering:
+    def wrapped(layer: CalledLayer) -> Tensor:
         held, rest = activations.fusable(layer)
         # A softmax works across the last axis of the layer's own layout.
         apart = channels_first(layer) and not held.elementwise
@@ -57,7 +57,7 @@ def _with_activation(lower: Callable[[Layer, Tensor, Activation], Tensor]) -> Lo
     return wrapped
 
 
-def convolution_window(layer: Layer) -> Window:
+def convolution_window(layer: CalledLayer) -> Window:
     rank = rank_of(layer)
     size, dilation = layer.sizes("kernel_size", rank), layer.sizes("dilation_rate", rank, 1)
     window = Window(size, layer.sizes("strides", rank, 1), dilation, "same")
@@ -76,7 +76,7 @@ def padded(window: Window, mode: str, theano: bool) -> Window:
 
 
 def convolve(
-    layer: Layer,
+    layer: CalledLayer,
     x: Tensor,
     window: Window,
     kernel: np.ndarray,
@@ -100,7 +100,7 @@ def convolve(
 
 @lowers("Conv#D")
 @_with_activation
-def convolution(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+def convolution(layer: CalledLayer, x: Tensor, activation: Activation) -> Tensor:
     window, filters = convolution_window(layer), layer.get("filters")
     kernel = adapted(layer, "kernel", *window.size, None, filters)
     extra = x.shape[: x.ndim - len(window.size) - 1]  # tf.keras allows several batch axes
@@ -111,7 +111,7 @@ def convolution(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
     return y.reshape(*extra, *y.shape[1:]) if len(extra) > 1 else y
 
 
-def _depthwise_kernel(layer: Layer, name: str, window: Window) -> tuple[np.ndarray, int]:
+def _depthwise_kernel(layer: CalledLayer, name: str, window: Window) -> tuple[np.ndarray, int]:
     """The kernel as that of a grouped convolution, and the number of groups."""
     layer.ignore("groups depth_multiplier")
     kernel = layer.weight(name, *window.size, None, None)
@@ -120,7 +120,7 @@ def _depthwise_kernel(layer: Layer, name: str, window: Window) -> tuple[np.ndarr
 
 @lowers("DepthwiseConv1D DepthwiseConv2D")
 @_with_activation
-def depthwise(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+def depthwise(layer: CalledLayer, x: Tensor, activation: Activation) -> Tensor:
     window = convolution_window(layer)
     kernel, groups = _depthwise_kernel(layer, "kernel", window)
     return convolve(layer, x, window, kernel, bias_of(layer, kernel.shape[-1]), groups, activation)
@@ -128,7 +128,7 @@ def depthwise(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
 
 @lowers("SeparableConv1D SeparableConv2D")
 @_with_activation
-def separable(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+def separable(layer: CalledLayer, x: Tensor, activation: Activation) -> Tensor:
     window, filters = convolution_window(layer), layer.get("filters")
     if layer.rules.theano and layer.get("padding") == "same":  # even kernels grow the size
         window = window._replace(padding=tuple((span // 2, span // 2) for span in window.spans))
@@ -142,7 +142,7 @@ def separable(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
 
 @lowers("Conv#DTranspose")
 @_with_activation
-def transposed(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
+def transposed(layer: CalledLayer, x: Tensor, activation: Activation) -> Tensor:
     window, filters = convolution_window(layer), layer.get("filters")
     if layer.get("groups", 1) != 1:
         raise Blocker("it has groups, which Keras itself ignores in this layer")
@@ -163,7 +163,7 @@ def transposed(layer: Layer, x: Tensor, activation: Activation) -> Tensor:
     return apply(op, x, role="")
 
 
-def _crop(layer: Layer, span: int, stride: int, surplus: int | None) -> tuple[int, int]:
+def _crop(layer: CalledLayer, span: int, stride: int, surplus: int | None) -> tuple[int, int]:
     """What to trim from each end of the `(n - 1) * stride + span` positions along an axis."""
     if layer.get("padding") != "same":
         return 0, min(span - stride, 0) if surplus is None else surplus
@@ -176,7 +176,7 @@ def _crop(layer: Layer, span: int, stride: int, surplus: int | None) -> tuple[in
     return before, surplus - before
 
 
-def _surplus(layer: Layer, x: Tensor, window: Window) -> list[int | None]:
+def _surplus(layer: CalledLayer, x: Tensor, window: Window) -> list[int | None]:
     """By how much each axis of the full result exceeds the size that the layer asks for."""
     rank, same = len(window.size), layer.get("padding") == "same"
     if shape := layer.get("output_shape", None):  # Keras 1

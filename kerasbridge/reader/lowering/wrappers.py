@@ -5,7 +5,7 @@ from typing import Any
 from kerasbridge.reader.lowering.activations import may_be_users_softmax
 from kerasbridge.reader.lowering.custom import activation_names
 from kerasbridge.reader.lowering.inputs import has_fixed_batch
-from kerasbridge.reader.lowering.layer import Blocker, Layer
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.registry import lowers
 from reference_engine.tracing import Tensor
 from reference_engine.utils.trees import leaves, map_leaves
@@ -18,7 +18,7 @@ def _fold(x: Any) -> Tensor:
     return x.reshape(-1, *x.shape[2:])
 
 
-def _is_stepwise(inner: Layer, x: Tensor) -> bool:
+def _is_stepwise(inner: CalledLayer, x: Tensor) -> bool:
     """A function of the user's may count axes, so it has to see one step, as it did in Keras."""
     spec = inner.spec
     names = [spec.name, spec.source_kind, *activation_names(spec.config)]
@@ -31,7 +31,7 @@ def _is_stepwise(inner: Layer, x: Tensor) -> bool:
 
 
 @lowers("TimeDistributed")
-def time_distributed(layer: Layer) -> Any:
+def time_distributed(layer: CalledLayer) -> Any:
     inner, first = layer.spec.inner["layer"], layer.inputs[0]
     mask, rules = layer.mask_of(first), layer.rules
     if _is_stepwise(layer.inner(inner), first):
@@ -65,7 +65,7 @@ def time_distributed(layer: Layer) -> Any:
 
 
 @lowers("SpectralNormalization")
-def spectral_normalization(layer: Layer) -> Any:
+def spectral_normalization(layer: CalledLayer) -> Any:
     """The stored kernel is already normalised."""
     layer.ignore("power_iterations")
     layer.skip_weights("vector_u")

@@ -5,7 +5,7 @@ from typing import Any
 
 from kerasbridge.reader.lowering.backends import operation_settings
 from kerasbridge.reader.lowering.inputs import saved_lengths
-from kerasbridge.reader.lowering.layer import Blocker, Layer, unmasked
+from kerasbridge.reader.lowering.layer import Blocker, CalledLayer, unmasked
 from kerasbridge.reader.lowering.registry import lowers
 from kerasbridge.reader.spec import OPERATION
 from reference_engine.tracing import Tensor, Traced
@@ -15,7 +15,12 @@ _CONVERSIONS = ("cast", "convert_to_tensor", "Cast", "ConvertToTensor")
 
 
 def _call(
-    layer: Layer, table: Mapping[str, Callable[..., Any]], name: str, /, *args: Any, **kwargs: Any
+    layer: CalledLayer,
+    table: Mapping[str, Callable[..., Any]],
+    name: str,
+    /,
+    *args: Any,
+    **kwargs: Any,
 ) -> Any:
     from kerasbridge.reader.lowering.operators.arguments import bind
 
@@ -33,7 +38,7 @@ def _call(
     return map_leaves(unmasked, y)
 
 
-def _changes_nothing(layer: Layer, dtype: Any) -> bool:
+def _changes_nothing(layer: CalledLayer, dtype: Any) -> bool:
     """A conversion to a tensor's own type returns that very tensor, which keeps its mask."""
     policies = "".join(str(part.config.get("dtype")) for part in layer.context.model.walk())
     if dtype is not None and ("float16" in policies or "float64" in policies):
@@ -45,7 +50,7 @@ def _changes_nothing(layer: Layer, dtype: Any) -> bool:
 
 
 @lowers("TFOpLambda SlicingOpLambda")
-def tensorflow_function(layer: Layer) -> Any:
+def tensorflow_function(layer: CalledLayer) -> Any:
     from kerasbridge.reader.lowering.operators.tf_functions import FUNCTIONS
 
     name = layer.get("function")
@@ -54,7 +59,7 @@ def tensorflow_function(layer: Layer) -> Any:
 
 
 @lowers("TensorFlowOpLayer")
-def tensorflow_kernel(layer: Layer) -> Any:
+def tensorflow_kernel(layer: CalledLayer) -> Any:
     from kerasbridge.reader.lowering.operators.tf_kernels import KERNELS, attributes
 
     node, tensors = layer.get("node_def"), layer.args[0]
@@ -64,7 +69,7 @@ def tensorflow_kernel(layer: Layer) -> Any:
     return _call(layer, KERNELS, node["op"], *operands, **attributes(node))
 
 
-def _adds_along_another_axis(layer: Layer, args: Sequence[Any]) -> bool:
+def _adds_along_another_axis(layer: CalledLayer, args: Sequence[Any]) -> bool:
     """Those releases take any vector for a bias, of the last axis if it fits or else the second."""
     from kerasbridge.reader.lowering.operators.common import dims, value
 
@@ -79,7 +84,7 @@ def _adds_along_another_axis(layer: Layer, args: Sequence[Any]) -> bool:
 
 
 def backend_settings(
-    layer: Layer, name: str, args: Sequence[Any], settings: Mapping[str, Any]
+    layer: CalledLayer, name: str, args: Sequence[Any], settings: Mapping[str, Any]
 ) -> dict[str, str]:
     """What an operation needs in order to compute as the writer's backend did, if it can."""
     if name == "Add" and _adds_along_another_axis(layer, args):
@@ -89,7 +94,7 @@ def backend_settings(
 
 
 @lowers(OPERATION)
-def keras_operation(layer: Layer) -> Any:
+def keras_operation(layer: CalledLayer) -> Any:
     from kerasbridge.reader.lowering.operators.keras_ops import OPERATIONS
 
     name, settings = layer.spec.source_kind, dict(layer.spec.config)
