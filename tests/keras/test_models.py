@@ -216,3 +216,34 @@ def test_the_parts_of_a_subclass_are_restored_before_it_is_called(tmp_path):
     randomised(theirs).save_weights(path := str(tmp_path / "checkpoint"))
     mine.load_weights(path)
     assert_same(*([model.head(model.encoder(X)), model(X)] for model in (mine, theirs)))
+
+
+@pytest.mark.parametrize("subclassed", [True, False])
+def test_a_first_prediction_on_integers_only_builds_a_model(subclassed):
+    class Scaled(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.total = keras.layers.Dense(1, use_bias=False)
+
+        def call(self, x):
+            return self.total(keras.ops.cast(x, "float32"))
+
+    model = Scaled() if subclassed else keras.Sequential([keras.layers.Dense(1, use_bias=False)])
+    unloaded = model.predict(IDS)
+    with pytest.raises(ConversionError, match="never loaded"):
+        np.asarray(unloaded)
+    model.set_weights([np.ones((5, 1))])
+    for x in IDS, IDS / 4, IDS:
+        assert_same(model.predict(x), x.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("setting", [{"batch_shape": -1}, {"batch_shape": [1], "dtype": "wood"}])
+def test_a_damaged_architecture_gets_a_clear_error(setting):
+    source = {"class_name": "InputLayer", "config": setting}
+    with pytest.raises(ConversionError, match="malformed"):
+        keras.Sequential.from_config({"layers": [source]})
+
+
+def test_a_missing_file_raises_what_programs_catch(tmp_path):
+    with pytest.raises(OSError, match="does not exist"):
+        keras.models.load_model(tmp_path / "absent.h5")

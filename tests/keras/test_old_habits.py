@@ -114,3 +114,29 @@ def test_a_setting_that_is_changed_after_the_call(tmp_path):
     assert_same(model(V), V @ A * 2)
     with pytest.raises(ConversionError, match="'factor' was changed"):
         load(model, tmp_path, {"a": [A]}).predict(V)
+
+
+class Doubled(keras.layers.Layer):
+    def call(self, x, training=True):
+        return 2 * x if training else x
+
+
+def test_training_keeps_its_default_wherever_keras_does_not_pass_it(tmp_path):
+    model = load(model_of(dense("a"), Doubled()), tmp_path, {"a": [A]})
+    assert_same(model.predict(V), V @ A * 2)
+    load(model, tmp_path, {"a": [A]}, "2.12.0")
+    assert_same([model.predict(V), model(V, training=False), model(V)], [V @ A, V @ A, V @ A * 2])
+
+
+@pytest.mark.parametrize("version", ["2.2.4", "2.12.0"])
+def test_a_subclass_of_dense_with_weights_of_its_own(version, tmp_path):
+    class Binary(keras.layers.Dense):
+        def build(self, shape):
+            self.kernel = self.add_weight("kernel", (shape[-1], self.units))
+            self.mix = self.add_weight("mix", (self.units, self.units))
+
+        def call(self, x):
+            return self.activation(K.dot(K.dot(x, K.sign(self.kernel)), self.mix))
+
+    model = load(model_of(Binary(4, "tanh", name="a")), tmp_path, {"a": [A, B]}, version)
+    assert_same([model.predict(V), model.get_weights()], [np.tanh(V @ np.sign(A) @ B), [A, B]])

@@ -138,7 +138,7 @@ class Builtin(Layer):
         if name == "cells":
             return list(own.parts.values())
         for weight in self._own_variables():
-            if weight.slot == name:
+            if isinstance(weight, SlotWeight) and weight.slot == name:
                 return weight
         config = self._config
         if name in ACTIVATIONS and name in config:
@@ -184,10 +184,12 @@ class Builtin(Layer):
         return list(self._bridge.parts.values())
 
     def _lists_by_hand(self) -> bool:
-        return False
+        return self._bridge.is_rewritten and super()._lists_by_hand()
 
     def _own_variables(self) -> list[Any]:
         own = self._bridge
+        if own.is_rewritten:
+            return super()._own_variables()
         if not self._was_used():
             return []
         slots = slots_of(self._bare_spec(self.writer.releases[-1]), "lora_a" not in own.arrays)
@@ -235,6 +237,9 @@ class Builtin(Layer):
             shapes = shapes_of(args[0])
             if type(self).build is not Builtin.build and not self.built:
                 self.build(shapes)
+                own = self._bridge
+                has_weights = own.built_for is None and any(own.listed.values())
+                own.is_rewritten = has_weights and self._is_overridden() and not own.parts
             if self._bridge.built_for is None:
                 Builtin.build(self, shapes, *shapes_of(list(args[1:])), *others)
 
@@ -314,6 +319,8 @@ class Builtin(Layer):
         return spec
 
     def _to_spec(self, of: Release) -> LayerSpec:
+        if self._bridge.is_rewritten:
+            return super()._to_spec(of)
         spec = self._plain_spec(of)
         if self._is_overridden():
             if any(self._bridge.listed.values()) or Layer.sublayers.fget(self):  # type: ignore[attr-defined]
@@ -337,6 +344,8 @@ class Builtin(Layer):
 
     def _adopt(self, spec: LayerSpec, writer: Writer) -> None:
         own = self._bridge
+        if own.is_rewritten:
+            return super()._adopt(spec, writer)
         own.arrays, own.writer = spec.stored_weights, writer
         if template := own.template:  # keep what the weights have shown of its settings
             changed = {k: x for k, x in spec.config.items() if k not in own.settings["functions"]}

@@ -46,6 +46,10 @@ class Loaded:
     assert_consumed = assert_existing_objects_matched = assert_nontrivial_match = expect_partial
 
 
+class MissingFileError(ConversionError, FileNotFoundError, ValueError):
+    """Programs catch an OSError here or, since Keras 3, a ValueError."""
+
+
 def label(file: File) -> str:
     return str(path_of(file) or "<file>")
 
@@ -54,7 +58,12 @@ def read(file: File, reader: Callable[[Path], RawModel] = containers.read) -> Ra
     # A fork saves starting Python again, which is a third of a short program's time.
     is_safe = installing.owns_process and sys.platform == "linux" and threading.active_count() == 1
     with on_disk(file, "<file>") as path, release.setting(isolation.forks_first, is_safe):
-        return reader(Path(path))
+        try:
+            return reader(Path(path))
+        except ConversionError as error:
+            if Path(path).exists() or Path(f"{path}.index").exists():
+                raise
+            raise MissingFileError(str(error)) from error
 
 
 def load_weights(

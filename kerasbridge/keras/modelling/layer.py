@@ -27,7 +27,6 @@ _SETTINGS = {
     *"input_shape batch_input_shape batch_shape batch_size input_dim input_length".split(),
     *"input_dtype weights dynamic autocast implementation".split(),
 }
-_STANDALONE = ("keras1", "keras2")
 
 
 class computed:
@@ -206,7 +205,7 @@ class Layer(tracking.Trackable):
     def trainable(self) -> bool:
         """Keras before tf.keras does not pass a model's setting on to its layers."""
         own = self._bridge
-        if own.model_trainable is None or self.writer.family in _STANDALONE:
+        if own.model_trainable is None or self.writer.is_standalone:
             return own.trainable
         return own.model_trainable
 

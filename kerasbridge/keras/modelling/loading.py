@@ -78,6 +78,8 @@ def _opened(raw: RawModel, label: str) -> Model:
         model = model_of(raw, writers)
     except ConversionError as error:
         raise ConversionError(f"Cannot load {label}: {error}") from error
+    except MALFORMED as error:
+        raise ConversionError(f"Cannot load {label}: it is malformed ({error!r:.200})") from error
     if raw.weights:
         release.adopt(writers.meaning)
     return model

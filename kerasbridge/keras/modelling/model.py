@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from kerasbridge.errors import ConversionError
 from kerasbridge.keras import release
-from kerasbridge.keras.modelling import feeding, names, running, state
+from kerasbridge.keras.modelling import feeding, names, running, state, tracing
 from kerasbridge.keras.modelling.layer import Layer, computed, map_shapes
 from kerasbridge.keras.modelling.layer_list import LayerList
 from kerasbridge.keras.modelling.network import (
@@ -39,6 +39,7 @@ class ModelState(state.LayerState):
     # Its inputs and outputs, nested as they were given. A subclass gets them from its first call.
     ends: tuple[Any, Any] | None = None
     layers: list[Layer] | None = None  # None for a subclass
+    declares_types: bool = True  # or else it took them from its first input
     chain: list[Layer] = field(default_factory=list)  # of a Sequential, as they were added
     edited_layers: list[Layer] | None = None  # what a program has made of `layers`
     source: RawModel | None = None  # the file that its architecture came from
@@ -357,8 +358,12 @@ class Model(Layer):
         return result
 
     def _start_like(self, x: Any) -> None:
+        # Code may need integers to stay so. Then it is traced again if floats come later.
+        self._bridge.declares_types = False
+        floating = ("float",) if self._has_code() else ("float", "int")
+
         def source(like: Any) -> Symbol:
-            dtype = like.dtype if kind_of(like.dtype) != "float" else "float32"
+            dtype = "float32" if kind_of(like.dtype) in floating else like.dtype
             return Input(shape=list(like.shape)[1:], dtype=dtype)
 
         with release.tracing(None):
@@ -367,11 +372,18 @@ class Model(Layer):
     def _call_eagerly(self, args: Any, kwargs: dict[str, Any]) -> Any:
         if self._is_overridden():
             return super()._call_eagerly(args, kwargs)
+        if kwargs.get("training") is None and self._has_code() and self._trains_by_default():
+            with release.setting(tracing.mode_is_open, True):
+                return running.call_on_arrays(self, args, kwargs)
         has_options = any(value is not None and value is not False for value in kwargs.values())
         if has_options or not all(map(_is_bare, leaves(args))):
             return running.call_on_arrays(self, args, kwargs)
         arrays = [np.asarray(x.value) for x in leaves(args)]
         return self._nested(self._tensors(arrays, len(arrays[0]) or None))
+
+    def _trains_by_default(self) -> bool:
+        coded = (layer for layer in self._flatten_layers() if layer._has_code())
+        return any(tracing.default_training(layer) is True for layer in coded)
 
     def _input_arrays(self, x: Any) -> list[Array]:
         if self._bridge.ends is None:
@@ -424,12 +436,20 @@ class Model(Layer):
                 return runner.engine.predict(x)
         if feeding.yields_batches(x):
             return feeding.joined(list(map(self.predict_on_batch, feeding.batches_of(x, steps))))
-        arrays = self._input_arrays(x)
+        is_new, arrays = own.ends is None, self._input_arrays(x)
+        if is_new and not self._is_loaded():  # it is only to be built, as by a first call
+            return self(nested_like(own.ends[0] if own.ends else None, arrays))
         if steps and batch_size:
             arrays = [array[: steps * batch_size] for array in arrays]
         runner = own.runners.get(self, arrays)
         outputs = self._nested(runner.run(arrays, batch_size))
-        if runner.is_plain and arrays[0] is x and isinstance(outputs, ndarray | list):
+        is_settled = own.declares_types or arrays[0].dtype.kind == "f" or not self._has_code()
+        if (
+            runner.is_plain
+            and is_settled
+            and arrays[0] is x
+            and isinstance(outputs, ndarray | list)
+        ):
             own.runners.last = x.shape, own.runners.seen, runner
         return outputs
 

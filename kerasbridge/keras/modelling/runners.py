@@ -9,7 +9,7 @@ from kerasbridge.keras.modelling.running import Runner, graph_of, lower_layers
 from kerasbridge.keras.modelling.symbols import kind_of
 from reference_engine.errors import InputError
 from reference_engine.ir.graph import Input
-from reference_engine.ir.shapes import BATCH, Shape
+from reference_engine.ir.shapes import BATCH, Kind, Shape
 from reference_engine.runtime.inputs import gather_inputs
 from reference_engine.utils.arrays import Array
 from reference_engine.utils.cache import remember
@@ -24,6 +24,7 @@ class Runners:
     def __init__(self) -> None:
         self.seen = -1  # `state.changes` when they were last known to be up to date
         self.last: tuple[Any, ...] = None, -1, None  # the last input's shape, `seen`, its runner
+        self._kinds: list[Kind] = []  # of the inputs that they were made for
         self._made: dict[Shapes, Runner | ConversionError] = {}
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
@@ -37,8 +38,10 @@ class Runners:
                 self._made = {}
         elif isinstance(ready := self._made.get(()), Runner) and not has_code:
             return ready
-        refusals = []
-        for shapes in _choices(arrays) if has_code and arrays else [()]:
+        refusals, kinds = [], _kinds(model, arrays)
+        if kinds != self._kinds:
+            self._made, self._kinds = {}, kinds
+        for shapes in _choices(model, arrays) if has_code and arrays else [()]:
             made = self._made.get(shapes) or self._make(model, shapes)
             if isinstance(made, ConversionError):
                 refusals.append(made)
@@ -49,8 +52,8 @@ class Runners:
         raise refusals[0] if refusals else ConversionError(f"{model.name!r} takes other inputs.")
 
     def _make(self, model: "Model", shapes: Shapes) -> Runner | ConversionError:
-        sources = zip(model.input_names, model._sources(), shapes, strict=False)
-        inputs = tuple(Input(n, shape, kind_of(x.dtype), x._keras_shape) for n, x, shape in sources)
+        sources = zip(model.input_names, model._sources(), shapes, self._kinds, strict=False)
+        inputs = tuple(Input(n, shape, kind, x._keras_shape) for n, x, shape, kind in sources)
         made: Runner | ConversionError
         try:
             lowered = lower_layers(model, model._model_spec, inputs=inputs)
@@ -60,8 +63,17 @@ class Runners:
         return remember(self._made, shapes, made)
 
 
-def _choices(arrays: list[Array]) -> Iterator[Shapes]:
-    yield ()
+def _kinds(model: "Model", arrays: list[Array]) -> list[Kind]:
+    """If it declares none, a first call on integers must not make it round later inputs."""
+    kinds = [kind_of(x.dtype) for x in model._sources()]
+    if model._bridge.declares_types or not (arrays and model._has_code()):
+        return kinds
+    return ["float" if x.dtype.kind == "f" else kind for x, kind in zip(arrays, kinds, strict=True)]
+
+
+def _choices(model: "Model", arrays: list[Array]) -> Iterator[Shapes]:
+    if _kinds(model, arrays) == _kinds(model, []):
+        yield ()
     yield tuple((BATCH, *x.shape[1:]) for x in arrays)
     yield tuple(x.shape for x in arrays)
 

@@ -40,6 +40,7 @@ class LayerState:
     layout: Writer | None = None  # whose that is, if the user has chosen another's meaning
     is_opaque: bool = False  # its arrays are for code that the user supplies
     built_for: Any = None
+    is_rewritten: bool = False  # by a subclass with its own weights and `call`, in place of Keras'
     parts: dict[str, "Layer"] = field(default_factory=dict)  # as `LayerSpec.inner`
     wrapper: Any = None  # the layer whose part it is
     carried: dict[int, tuple[Array, ...]] = field(default_factory=dict)  # by cell, if stateful
@@ -66,7 +67,7 @@ def automatic_name(class_name: str, number: int, writer: Writer) -> str:
     stem = re.sub(r"_([123])_?d", r"\1d", stem)
     if class_name == "InputLayer" and writer.family != "keras3":
         return f"input_{number + 1}"
-    number += writer.family in ("keras1", "keras2")
+    number += writer.is_standalone
     return f"{stem}_{number}" if number else stem
 
 

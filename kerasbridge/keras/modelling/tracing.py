@@ -4,6 +4,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -25,6 +26,8 @@ if TYPE_CHECKING:
 
 # Whether a layer's outputs keep the masks that its sub-layers have given them.
 InnerMasks = Literal["never", "if all have one", "always"]
+# In `model(x)`, unlike in `predict`, nothing has said yet whether the model is training.
+mode_is_open: ContextVar[bool] = ContextVar("mode_is_open", default=False)
 _OURS = tuple(
     str(Path(module.__file__ or "").parents[n])
     for module, n in ((release, 1), (traced, 1), (np, 0))
@@ -107,6 +110,12 @@ def call_in_trace(
     return wrap(result)
 
 
+def default_training(layer: "Layer") -> object:
+    """What its `call` takes `training` to be, if it is not told."""
+    parameter = inspect.signature(layer.call).parameters.get("training")
+    return None if parameter is None or parameter.default is parameter.empty else parameter.default
+
+
 def lower_users_layer(layer: "Layer", view: CalledLayer) -> Any:
     """The lowering of a class of the user's."""
     view.check_precision()
@@ -116,10 +125,16 @@ def lower_users_layer(layer: "Layer", view: CalledLayer) -> Any:
             f"its {edited!r} was changed after it was called, which this Keras would not see; "
             "set it before the call"
         )
-    with users_code(view):
+    is_open = mode_is_open.get() and view.kwargs.get("training") is None
+    default = default_training(layer)
+    view.training |= is_open and default is True
+    with users_code(view), release.setting(mode_is_open, is_open and default is None):
         args, kwargs = wrap(view.args), wrap(view.kwargs)
+        # Keras before tf.keras leaves `training` at its default, unless the model's code gives it.
+        if view.training or "training" in kwargs or not view.context.writer.is_standalone:
+            kwargs["training"] = view.training
         masks = view.context.ask(inner_masks)
-        result = unwrap(call(layer, args, kwargs | {"training": view.training}, masks))
+        result = unwrap(call(layer, args, kwargs, masks))
     if layer._is_operation:
         return result
     if not all(isinstance(y, traced.Traced | np.ndarray | None) for y in leaves(result)):

@@ -50,7 +50,12 @@ class Writer:
 
     @property
     def family(self) -> Family:
-        return self.releases[-1].family
+        return self.releases[0].family
+
+    @property
+    def is_standalone(self) -> bool:
+        """Keras 1 or 2, as opposed to tf.keras and Keras 3."""
+        return self.family in ("keras1", "keras2")
 
     def __str__(self) -> str:
         name = "tf.keras" if self.family == "tfkeras" else "Keras"
