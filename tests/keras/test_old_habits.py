@@ -72,7 +72,17 @@ class Redefined(Borrowed):
         return self.a.trainable_weights + self.b.trainable_weights
 
 
-@pytest.mark.parametrize("kind", [Appended, Relisted, Borrowed, Redefined])
+class Multiplied(keras.layers.Layer):
+    def build(self, shape):
+        self.b, self.a = K.zeros((4, 4)), keras.initializers.get("normal")((4, 4))
+        self.both = K.dot(self.a, self.b)
+        self.trainable_weights = [self.a, self.b]
+
+    def call(self, x):
+        return K.dot(x, self.both)
+
+
+@pytest.mark.parametrize("kind", [Multiplied, Appended, Relisted, Borrowed, Redefined])
 def test_weights_stand_in_the_order_that_a_class_lists_them(kind, tmp_path):
     model = load(model_of(kind(name="own")), tmp_path, {"own": [A, B]})
     assert_same([model.predict(V), model.get_weights()], [V @ A @ B, [A, B]])

@@ -17,7 +17,7 @@ from kerasbridge.keras.modelling.symbols import (
     trial_symbol,
     type_of,
 )
-from kerasbridge.keras.modelling.weights import SlotWeight, Weight, building
+from kerasbridge.keras.modelling.weights import Assigned, SlotWeight, Weight, building
 from kerasbridge.keras.tensors import Tensor, TensorShape, Variable, as_array
 from kerasbridge.reader.dialects.releases import TENSORFLOW_1_13, Release, Writer
 from kerasbridge.reader.spec import CUSTOM, LayerSpec, Slot
@@ -109,6 +109,8 @@ class Layer(tracking.Trackable):
     def __setattr__(self, name: str, value: Any) -> None:
         if not isinstance(getattr(type(self), name, None), property):
             self._note_change(name, value)
+            if building.get() is self:
+                Assigned.convert(value, self._bridge, name)
             vars(self).pop(name, None)  # so that attributes stand in the order of assignment
             value = tracking.watched(self._bridge, value)
         super().__setattr__(name, value)
@@ -267,7 +269,7 @@ class Layer(tracking.Trackable):
         own = self._bridge
         variables = [x for x in leaves(own.listed) if not isinstance(x, Weight) or x.state is own]
         assigned = tracking.parts_of(self, Variable, True)
-        variables += [x for x in assigned if not isinstance(x, Weight)]
+        variables += [x for x in assigned if not isinstance(x, Weight) or _was_variable(x)]
         order = {key: place for place, key in enumerate(own.held)}
         return sorted(
             dict.fromkeys(variables), key=lambda x: (not x.trainable, order.get(x, len(order)))
@@ -292,6 +294,7 @@ class Layer(tracking.Trackable):
         own = self._bridge
         own.listed[trainable] = list(variables)
         for variable in own.listed[trainable]:
+            Assigned.convert(variable, own, "variable")
             own.held.pop(variable, None)  # so that it stands where it is listed
             if not isinstance(variable, SlotWeight):
                 variable.trainable = trainable
@@ -452,9 +455,9 @@ class Layer(tracking.Trackable):
         config = {"trainable": self.trainable, "dtype": self._bridge.settings.get("dtype")}
         spec = LayerSpec(self.name, type(self).__name__, CUSTOM, config, owner=self)
         spec.lowering = partial(tracing.lower_users_layer, self)
-        fixed = set(self._bridge.listed[False])
+        listed = {x: trainable for trainable, some in self._bridge.listed.items() for x in some}
         spec.slots = [
-            Slot(str(place), x.trainable and x not in fixed, (x.name or "", *assigned.get(x, ())))
+            Slot(str(place), listed.get(x, x.trainable), (x.name or "", *assigned.get(x, ())))
             for place, x in enumerate(variables)
         ]
         parts = {} if self._lists_by_hand() else tracking.parts_of(self, Layer, keras3)
@@ -492,6 +495,10 @@ class Layer(tracking.Trackable):
             variable.assign(spec.stored_weights[str(place)])
         self._bridge.writer = writer
         self._bridge.touch()
+
+
+def _was_variable(weight: Weight) -> bool:
+    return isinstance(weight, Assigned) and weight.was_variable
 
 
 def _as_tensor(value: Any) -> Any:

@@ -121,6 +121,27 @@ class Weight(Deferred, Variable):
         return f"<Variable {self.name!r} shape={self.shape} dtype={self.dtype}>"
 
 
+class Assigned(Weight):
+    """A tensor or variable that `build` has made without `add_weight`, and kept in an attribute.
+
+    Old Keras returns variables from initialisers and `K.zeros`, so a tensor too may be listed as a
+    weight later, and what `build` computes from it has to follow its loaded values.
+    """
+
+    was_variable = False
+
+    @classmethod
+    def convert(cls, x: Any, state: LayerState, name: str) -> None:
+        """In place, since the code may hold it under other names."""
+        if type(x) not in (Tensor, Variable) or x.is_traced or not x.dtype.is_floating:
+            return
+        array, was_variable = x.value, isinstance(x, Variable)
+        name, trainable = getattr(x, "name", None) or name, was_variable and x.trainable
+        x.__class__ = cls
+        Weight.__init__(x, state, name, array.shape, array.dtype, trainable)
+        x.array, x.was_variable = array, was_variable
+
+
 class SlotWeight(Weight):
     """One of the arrays of a layer of Keras' own."""
 
