@@ -9,8 +9,8 @@ from kerasbridge.keras.modelling.functions import Lambda, Wrapper
 from kerasbridge.keras.modelling.layer import InputSpec, Layer
 from kerasbridge.keras.modelling.loading import deserialize
 from kerasbridge.keras.modelling.names import serialize_keras_object as serialize
-from kerasbridge.keras.modelling.network import Input, InputLayer
 from kerasbridge.keras.modelling.sequential import Pipeline
+from kerasbridge.keras.modelling.topology import Input, InputLayer
 from kerasbridge.keras.signatures import CLASS_NAMES, LAYER_FUNCTIONS
 from kerasbridge.keras.unsupported import fallback
 

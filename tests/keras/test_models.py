@@ -247,3 +247,20 @@ def test_a_damaged_architecture_gets_a_clear_error(setting):
 def test_a_missing_file_raises_what_programs_catch(tmp_path):
     with pytest.raises(OSError, match="does not exist"):
         keras.models.load_model(tmp_path / "absent.h5")
+
+
+def test_outputs_nest_alike_in_every_call():
+    x = keras.Input((1,))
+    model = keras.Model(x, [[x + 1, x + 2], x + 3])
+    for _ in range(2):
+        (first, second), third = model.predict(np.zeros((1, 1), "float32"))
+        assert [first.item(), second.item(), third.item()] == [1, 2, 3]
+
+
+def test_a_predict_step_is_not_passed_over():
+    class Doubling(keras.Sequential):
+        def predict_step(self, x):
+            return 2 * self(x)
+
+    with pytest.raises(ConversionError, match="predict_step"):
+        Doubling([keras.layers.Flatten()]).predict(X)

@@ -6,9 +6,9 @@ from typing import Any
 from kerasbridge.keras.modelling.builtin import blank_copy
 from kerasbridge.keras.modelling.layer import Layer
 from kerasbridge.keras.modelling.model import Model
-from kerasbridge.keras.modelling.network import Input, calls_between
 from kerasbridge.keras.modelling.sequential import Sequential
 from kerasbridge.keras.modelling.symbols import Node, Symbol
+from kerasbridge.keras.modelling.topology import Input, calls_between
 from reference_engine.utils.trees import leaves, map_leaves, nested_like
 
 

@@ -9,7 +9,7 @@ from kerasbridge.keras import release
 from kerasbridge.keras.modelling import running
 from kerasbridge.keras.modelling.layer import Layer
 from kerasbridge.keras.modelling.model import Model
-from kerasbridge.keras.modelling.network import Input
+from kerasbridge.keras.modelling.topology import Input
 from kerasbridge.keras.tensors import Tensor, unwrap
 from reference_engine.ir.graph import Graph
 from reference_engine.ir.subgraphs import inline

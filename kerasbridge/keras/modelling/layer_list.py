@@ -8,7 +8,7 @@ from kerasbridge.reader.dialects.releases import TENSORFLOW_1_10, Release
 
 if TYPE_CHECKING:
     from kerasbridge.keras.modelling.layer import Layer
-    from kerasbridge.keras.modelling.model import Model
+    from kerasbridge.keras.modelling.network import Network
 
 
 def _editing(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -24,14 +24,14 @@ def _editing(method: Callable[..., Any]) -> Callable[..., Any]:
 class LayerList(list["Layer"]):
     """An edit changes what `layers` and `get_layer` give, and never what the model computes."""
 
-    model: "Model | None" = None
+    model: "Network | None" = None
 
-    def __init__(self, model: "Model", is_private: bool = False) -> None:
+    def __init__(self, model: "Network", is_private: bool = False) -> None:
         edited = model._bridge.edited_layers
         super().__init__(model._listed_layers() if edited is None else edited)
         self.model, self.is_private = model, is_private
 
-    def is_the_models_own(self, model: "Model") -> bool:
+    def is_the_models_own(self, model: "Network") -> bool:
         def shares(of: Release) -> bool:
             if model._bridge.chain:  # from Keras 2.2, it gives a slice without its input layer
                 return of.family == "keras1" or of.before("keras2", 2, 2)

@@ -11,9 +11,9 @@ from kerasbridge.keras.modelling.builtin import ACTIVATIONS, Builtin, class_name
 from kerasbridge.keras.modelling.functions import Lambda
 from kerasbridge.keras.modelling.layer import Layer
 from kerasbridge.keras.modelling.model import Model
-from kerasbridge.keras.modelling.network import InputLayer
 from kerasbridge.keras.modelling.sequential import Sequential
 from kerasbridge.keras.modelling.symbols import Node, Symbol
+from kerasbridge.keras.modelling.topology import InputLayer
 from kerasbridge.keras.unsupported import module_at
 from kerasbridge.reader.containers import is_fused, json_text
 from kerasbridge.reader.dialects import architecture_of

@@ -1,152 +1,319 @@
-"""The layers between a model's inputs and outputs, in Keras' order, and as a ModelSpec."""
+"""The structure of a model: functional, sequential, or a subclass of the user's."""
 
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
-from kerasbridge.keras.modelling.builtin import Builtin
-from kerasbridge.keras.modelling.layer import Layer
-from kerasbridge.keras.modelling.symbols import Described, Form, Node, Symbol, type_of
-from kerasbridge.keras.tensors import DType, Tensor, unwrap
+from kerasbridge.errors import ConversionError
+from kerasbridge.keras import release
+from kerasbridge.keras.modelling import running, state
+from kerasbridge.keras.modelling.layer import Layer, computed, map_shapes
+from kerasbridge.keras.modelling.layer_list import LayerList
+from kerasbridge.keras.modelling.runners import Runners
+from kerasbridge.keras.modelling.symbols import Node, Symbol
+from kerasbridge.keras.modelling.topology import (
+    Input,
+    graph_spec,
+    ordered_layers,
+)
+from kerasbridge.keras.modelling.tracking import parts_of
 from kerasbridge.keras.unsupported import refuse
-from kerasbridge.reader.dialects.releases import Release
-from kerasbridge.reader.spec import Call, LayerSpec, ModelSpec, Ref
-from reference_engine.utils.trees import map_leaves
+from kerasbridge.reader.dialects.releases import Release, Writer
+from kerasbridge.reader.raw import RawModel
+from kerasbridge.reader.spec import CUSTOM_MODEL, OPERATION, LayerSpec, ModelSpec
+from reference_engine.utils.trees import leaves, map_leaves, nested_like
 
 
-class InputLayer(Builtin):
-    _class_name = "InputLayer"
+@dataclass(eq=False)
+class ModelState(state.LayerState):
+    # Its inputs and outputs, nested as they were given. A subclass gets them from its first call.
+    ends: tuple[Any, Any] | None = None
+    layers: list[Layer] | None = None  # None for a subclass
+    declares_types: bool = True  # or else it took them from its first input
+    chain: list[Layer] = field(default_factory=list)  # of a Sequential, as they were added
+    edited_layers: list[Layer] | None = None  # what a program has made of `layers`
+    source: RawModel | None = None  # the file that its architecture came from
+    pending: Any = None  # loads the weights that came before it was built
+    compiled: Any = None
+    recompiled: bool = False  # by the program, so no longer as its file says
+    runners: Runners = field(default_factory=Runners)
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._start()
 
-    def _start(self) -> None:
-        shape = self.batch_shape
-        types = None if shape is None else Described(Form(type_of(shape, self.dtype)))
-        self._bridge.nodes = [Node(self, [], {}, types)]
+class Network(Layer):
+    """The side of a Model that holds layers, and describes them to the reader."""
+
+    _bridge: ModelState
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        model = super().__new__(cls)
+        vars(model)["_bridge"] = ModelState()
+        return model
+
+    def __init__(
+        self, inputs: Any = None, outputs: Any = None, name: str | None = None, **settings: Any
+    ) -> None:
+        inputs, outputs = settings.pop("input", inputs), settings.pop("output", outputs)  # Keras 1
+        self._bridge.layers = None if inputs is None else []
+        super().__init__(name=name, **settings)
+        if inputs is not None:
+            if not all(isinstance(x, Symbol) for x in leaves([inputs, outputs])):
+                raise TypeError(
+                    "The inputs and outputs of a Model must come from Input and layers."
+                )
+            self._connect(inputs, outputs, ordered_layers(leaves(inputs), leaves(outputs)))
+
+    def _connect(self, inputs: Any, outputs: Any, layers: list[Layer] | None) -> None:
+        def plain(ends: Any) -> Any:
+            ends = map_leaves(lambda x: x, ends)
+            return ends[0] if isinstance(ends, list | tuple) and len(ends) == 1 else ends
+
+        own = self._bridge
+        own.ends, own.layers, self.built = (plain(inputs), plain(outputs)), layers, True
+        own.touch()
+
+    def _note_change(self, name: str, value: Any) -> None:
+        """A subclass that is called runs its code anew, and often counts its steps there."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Old programs cut a model by assigning to its `outputs`."""
+        own = self._bridge
+        if name not in ("inputs", "outputs") or own.layers is None or own.ends is None:
+            return super().__setattr__(name, value)
+        inputs, outputs = (value, own.ends[1]) if name == "inputs" else (own.ends[0], value)
+        needed = ordered_layers(leaves(inputs), leaves(outputs))
+        kept = {*self.layers, *needed}
+        own.source, own.chain = None, [layer for layer in own.chain if layer in kept]
+        layers = dict.fromkeys([*own.layers, *needed])
+        self._connect(inputs, outputs, [layer for layer in layers if layer in kept])
+
+    def _name_stem(self) -> str:
+        keras3 = self.writer.family == "keras3"
+        return "Functional" if keras3 and type(self).__name__ == "Model" else type(self).__name__
+
+    # Its layers and tensors
 
     @property
-    def batch_shape(self) -> tuple[int | None, ...] | None:
-        shape = self._config.get("batch_input_shape") or self._config.get("batch_shape")
-        return None if shape is None else tuple(shape)
+    def sublayers(self) -> list[Layer]:
+        own = self._bridge
+        if own.layers is None:
+            return list(parts_of(self, Layer, (own.writer or release.current()).family == "keras3"))
+        return own.layers
 
     @property
-    def dtype(self) -> str:
-        given = self._config.get("input_dtype") or self._config.get("dtype")
-        return DType(given or "float32").name
+    def layers(self) -> list[Layer]:
+        own = self._bridge
+        return own.edited_layers if own.edited_layers is not None else LayerList(self)
 
-    def _bare_spec(self, of: Release) -> LayerSpec:
-        spec = super()._bare_spec(of)
-        spec.config["dtype"] = self.dtype
-        return spec
+    @layers.setter
+    def layers(self, layers: Iterable[Layer]) -> None:
+        if self._bridge.layers is None:
+            raise AttributeError("`layers` is reserved; give the attribute another name.")
+        self._bridge.edited_layers = list(layers)
 
+    _layers = computed(lambda self: LayerList(self, is_private=True))
 
-def Input(
-    shape: Any = None,
-    batch_size: Any = None,
-    name: str | None = None,
-    dtype: Any = None,
-    **settings: Any,
-) -> Symbol:
-    """The tensor that a functional model starts from."""
-    if settings.pop("tensor", None) is not None:
-        refuse("Input(tensor=...)")
-    is_shape = isinstance(batch_size, list | tuple)  # Keras 2 has the batch's shape there
-    given = {"shape": shape, "batch_shape" if is_shape else "batch_size": batch_size}
-    given |= {"name": name, "dtype": dtype} | settings
-    return InputLayer(**{key: value for key, value in given.items() if value is not None}).output
+    def _listed_layers(self) -> list[Layer]:
+        """Keras 3 does not count operations among them."""
+        if self.writer.family != "keras3":
+            return list(self.sublayers)
+        return [
+            x
+            for x in self.sublayers
+            if not x._is_operation and getattr(x, "_kind", "") != OPERATION
+        ]
 
-
-def calls_between(
-    inputs: Sequence[Symbol], outputs: Sequence[Symbol]
-) -> tuple[list[Node], list[Layer]]:
-    """The nodes, each after those that it reads, and their layers as first met from the outputs."""
-    given, nodes, layers = set(map(id, inputs)), dict[Node, bool](), dict[Layer, None]()
-    done, stack = [], [(x, False) for x in reversed(outputs)]
-    while stack:
-        symbol, leaving = stack.pop()
-        node = symbol.node
-        if leaving:
-            done.append(node)
-        elif node not in nodes and (id(symbol) not in given or not node.args):
-            if not node.args and id(symbol) not in given:
-                raise ValueError(f"Graph disconnected: the outputs need the input {symbol.name!r}")
-            nodes[node], layers[node.layer] = True, None
-            stack += [(symbol, True), *((x, False) for x in reversed(node.sources))]
-    return done, list(layers)
-
-
-def ordered_layers(inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> list[Layer]:
-    """The deepest first, which is the order of the weights in a file."""
-    nodes, layers = calls_between(inputs, outputs)
-    depths: dict[Node, int] = defaultdict(int)
-    layer_depths: dict[Layer, int] = defaultdict(int)
-    for node in reversed(nodes):
-        depths[node] = layer_depths[node.layer] = max(depths[node], layer_depths[node.layer])
-        for source in node.sources:
-            depths[source.node] = max(depths[source.node], depths[node] + 1)
-    unused = [x.node.layer for x in inputs if not x.node.args and x.node.layer not in layer_depths]
-    return sorted([*unused, *layers], key=lambda layer: -layer_depths[layer])
-
-
-def distinct_specs(layers: Sequence[Layer], of: Release) -> dict[Layer, LayerSpec]:
-    """A new layer's automatic name may be that of a loaded one."""
-    specs, taken = {layer: layer._to_spec(of) for layer in layers}, set[str]()
-    for place, spec in enumerate(specs.values()):
-        spec.name += f"_{place}" if spec.name in taken else ""
-        taken.add(spec.name)
-        spec.calls = []
-    return specs
-
-
-def graph_spec(
-    layers: Sequence[Layer], inputs: Sequence[Symbol], outputs: Sequence[Symbol], of: Release
-) -> ModelSpec:
-    specs, refs = distinct_specs(layers, of), dict[int, Ref]()
-    sources = []
-    for place, x in enumerate(inputs):
-        if x.node.args:  # the model starts in the middle of another
-            config = {"batch_input_shape": x.shape.as_list(), "dtype": x.dtype.name}
-            sources.append(
-                LayerSpec(f"{x.node.layer.name}:{place}", "InputLayer", "InputLayer", config)
-            )
-        name = (sources[-1] if x.node.args else specs[x.node.layer]).name
-        refs[id(x)] = Ref(name, 0, 0, x.recorded)
-    numbers: dict[Node, int] = {}
-
-    def reference(x: Any) -> Any:
-        if not isinstance(x, Symbol):
-            return unwrap(x) if isinstance(x, Tensor) else x
-        return refs.get(id(x)) or Ref(
-            specs[x.node.layer].name, numbers[x.node], x.index, x.recorded
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Layer:
+        if index is not None:
+            return self.layers[index]
+        for layer in self.layers:
+            if layer.name == name:
+                return layer
+        raise ValueError(
+            f"No such layer: {name}. Existing layers are: {[x.name for x in self.layers]}"
         )
 
-    nodes = [node for node in calls_between(inputs, outputs)[0] if node.args]
-    for node in sorted(nodes, key=lambda node: node.layer._bridge.nodes.index(node)):
-        numbers[node] = len(specs[node.layer].calls)
-        specs[node.layer].calls.append(Call([]))
-    for node in nodes:
-        args, kwargs = map_leaves(reference, (node.args, node.kwargs))
-        specs[node.layer].calls[numbers[node]] = call = Call(args, kwargs, node.made)
-        if specs[node.layer].kind in ("Attention", "AdditiveAttention") and "mask" not in kwargs:
-            call.made_unmasked = not any(map(_may_mask, calls_between(inputs, node.sources)[1]))
-    starts, ends = list(map(reference, inputs)), list(map(reference, outputs))
-    return ModelSpec([*sources, *specs.values()], starts, ends, functional=True)
+    def _end(self, side: int) -> Any:
+        if self._bridge.ends is None or self._bridge.layers is None:
+            raise AttributeError(
+                f"{self.name!r} has no tensors: it is a subclass, or not built yet"
+            )
+        return self._bridge.ends[side]
 
+    def _sources(self) -> list[Symbol]:
+        """Its inputs. Unlike `inputs`, a subclass has them too."""
+        return leaves(self._bridge.ends[0]) if self._bridge.ends else []
 
-def _may_mask(layer: Layer) -> bool:
-    own = [part for part in layer._flatten_layers() if isinstance(part, Builtin)]
-    starts = any(part._kind == "Masking" or part._config.get("mask_zero") for part in own)
-    return starts or layer._has_code()
+    input = computed(lambda self: self._end(0))
+    output = computed(lambda self: self._end(1))
+    inputs = computed(lambda self: leaves(self._end(0)))
+    outputs = computed(lambda self: leaves(self._end(1)))
+    input_shape = computed(lambda self: map_leaves(lambda x: x._keras_shape, self._end(0)))
+    output_shape = computed(lambda self: map_leaves(lambda x: x._keras_shape, self._end(1)))
 
+    def get_input_at(self, node_index: int) -> Any:
+        """Call 0 is the one that made the model."""
+        return super().get_input_at(node_index - (node_index > 0)) if node_index else self.input
 
-def chain_spec(source: LayerSpec, layers: Sequence[Layer], of: Release) -> ModelSpec:
-    """A Sequential that has not been given its input."""
-    specs, ref = distinct_specs(layers, of), Ref(source.name, 0, 0)
-    model = ModelSpec([source, *specs.values()], [ref], [ref])
-    for spec in map(specs.__getitem__, layers):
-        spec.calls.append(Call([model.outputs[0]]))
-        model.outputs = [replace(ref, layer=spec.name, call=len(spec.calls) - 1, index=None)]
-    return model
+    def get_output_at(self, node_index: int) -> Any:
+        return super().get_output_at(node_index - (node_index > 0)) if node_index else self.output
+
+    @computed
+    def input_names(self) -> list[str]:
+        given = self._bridge.ends[0] if self._bridge.ends else []
+        return (
+            sorted(given) if isinstance(given, dict) else [x.node.layer.name for x in leaves(given)]
+        )
+
+    @computed
+    def output_names(self) -> list[str]:
+        own = self._bridge
+        names = [x.node.layer.name for x in leaves(own.ends[1] if own.ends else [])]
+        if own.layers is None:
+            return [f"output_{place + 1}" for place in range(len(names))]
+        return [f"{n}_{names[:i].count(n)}" if n in names[:i] else n for i, n in enumerate(names)]
+
+    @computed
+    def writer(self) -> Writer:
+        return self._bridge.writer or running.writer_of(self._flatten_layers())
+
+    @computed
+    def added_losses(self) -> bool:
+        kinds = ("AddLoss", "AddMetric")
+        return any(x._added_losses or type(x).__name__ in kinds for x in self._flatten_layers())
+
+    @computed
+    def stateful(self) -> bool:
+        return any(getattr(x, "stateful", False) for x in self.sublayers)
+
+    def reset_states(self) -> None:
+        for layer in self._flatten_layers()[1:]:
+            if not isinstance(layer, Network) and hasattr(layer, "reset_states"):
+                layer.reset_states()
+
+    reset_state = reset_states
+
+    def _lists_by_hand(self) -> bool:
+        return False
+
+    def _hand_down(self, trainable: bool) -> None:
+        for layer in self._flatten_layers()[1:]:
+            layer._bridge.model_trainable = trainable
+
+    def _gathered(self, own: Iterable[Any], of: Any) -> list[Any]:
+        if self.writer.family == "keras3":
+            return super()._gathered(own, of)
+        return list(dict.fromkeys([*super()._gathered([], of), *own]))
+
+    @property
+    def weights(self) -> list[Any]:
+        """Layer by layer, except in the releases that put the trainable ones first."""
+        if self.writer.family in ("keras1", "keras2"):
+            return super().weights
+        return self._weights_by_layer()
+
+    variables = weights
+
+    def _weights_by_layer(self) -> list[Any]:
+        """In a subclass of tf.keras', a list or dictionary of layers counts as one layer."""
+        if self.writer.family == "keras3" or self._bridge.layers is not None:
+            return self._gathered(self._own_variables(), lambda layer: layer.weights)
+        attributes: dict[str, list[Layer]] = {}
+        for layer, (path, *_) in parts_of(self, Layer, False).items():
+            attributes.setdefault(re.sub("/.*", "/", path), []).append(layer)
+        found = []
+        for name, layers in attributes.items():
+            kinds = ["trainable_weights", "non_trainable_weights"] if "/" in name else ["weights"]
+            found += [x for kind in kinds for layer in layers for x in getattr(layer, kind)]
+        return list(dict.fromkeys([*found, *self._own_variables()]))
+
+    # Building and describing
+
+    def build(self, input_shape: Any = None) -> None:
+        if (
+            input_shape is not None
+            and self._bridge.ends is None
+            and type(self).build is Network.build
+        ):
+            self._start_from(map_shapes(lambda shape: Input(batch_shape=list(shape)), input_shape))
+
+    def _start_from(self, inputs: Any) -> None:
+        """Build a subclass by a call on these symbols."""
+        node = Node(self, [inputs], {})
+        node.result(0)
+        self._bridge.nodes.insert(0, node)
+        self._bridge.ends = inputs, node.output_tensors
+        self._load_pending()
+
+    def _load_pending(self) -> None:
+        pending, self._bridge.pending = self._bridge.pending, None
+        if pending:
+            pending()
+
+    def _build_for(self, args: Any, kwargs: Mapping[str, Any]) -> None:
+        if self._bridge.layers is None and type(self).build is not Network.build:
+            super()._build_for(args, kwargs)
+        self.built = True
+
+    def _has_code(self) -> bool:
+        return self._is_overridden() or any(layer._has_code() for layer in self.sublayers)
+
+    def _is_overridden(self) -> bool:
+        return self._bridge.layers is None or type(self).call is not Network.call
+
+    def _is_loaded(self) -> bool:
+        return self._bridge.runners.seen == state.changes or super()._is_loaded()
+
+    def _output_structure(self, node: Node) -> Any:
+        ends = self._bridge.ends
+        if self._has_code() or not ends:
+            return node.structure()
+        return ends[1]
+
+    def _nest_results(self, results: Any) -> Any:
+        ends = self._bridge.ends
+        if self._is_overridden() or not ends or len(leaves(ends[1])) != len(leaves(results)):
+            return results
+        return nested_like(ends[1], leaves(results))
+
+    def _model_spec(self, of: Release) -> ModelSpec:
+        own = self._bridge
+        if own.ends is None:
+            raise ConversionError(
+                f"{self.name!r} is not built yet: call it once, or give its input shape."
+            )
+        inputs, outputs = map(leaves, own.ends)
+        if own.layers is None:
+            model = graph_spec([*(x.node.layer for x in inputs), self], inputs, outputs, of)
+            model.subclassed = model.layers[-1]
+        elif self._is_overridden():
+            refuse(f"A model with both inputs and its own `call`, as {type(self).__name__} is,")
+        else:
+            model = graph_spec(own.layers, inputs, outputs, of)
+        keys = [sorted(end) if isinstance(end, dict) else None for end in own.ends]
+        pairs = zip(keys, (inputs, outputs), strict=True)
+        model.input_keys, model.output_keys = (
+            k if k and len(k) == len(e) else None for k, e in pairs
+        )
+        return model
+
+    def _to_spec(self, of: Release) -> LayerSpec:
+        own = self._bridge
+        if own.layers is None:
+            return replace(super()._to_spec(of), kind=CUSTOM_MODEL)
+        template = own.template or LayerSpec(
+            "", self._name_stem().replace("Model", "Functional"), "Model", {}
+        )
+        config = template.config | {"trainable": self.trainable}
+        return replace(
+            template, name=self.name, config=config, model=self._model_spec(of), owner=self
+        )
+
+    def _adopt(self, spec: LayerSpec, writer: Writer) -> None:
+        if self._bridge.layers is None:
+            super()._adopt(spec, writer)
+
+    def call(self, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._bridge.layers is None:
+            raise NotImplementedError(f"{type(self).__name__} must define `call`")
+        return self(inputs, *args, **kwargs)

@@ -6,12 +6,12 @@ from typing import Any
 
 from kerasbridge.keras.modelling.layer import Layer
 from kerasbridge.keras.modelling.model import Model
-from kerasbridge.keras.modelling.network import (
+from kerasbridge.keras.modelling.symbols import Symbol
+from kerasbridge.keras.modelling.topology import (
     Input,
     InputLayer,
     chain_spec,
 )
-from kerasbridge.keras.modelling.symbols import Symbol
 from kerasbridge.reader.dialects.releases import Release
 from kerasbridge.reader.spec import LayerSpec, ModelSpec
 from reference_engine.utils.trees import leaves
