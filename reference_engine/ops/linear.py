@@ -21,14 +21,14 @@ from reference_engine.ops.memory import Memory
 from reference_engine.ops.shape import positions
 from reference_engine.ops.trainable import TrainableOp, glorot_uniform
 from reference_engine.utils.arrays import Array
-from reference_engine.utils.buffers import recycled
+from reference_engine.utils.buffers import MIN_BYTES, recycled
 from reference_engine.utils.forks import cached_property
 
 
 def affine(x: Array, kernel: Array, bias: Array) -> Array:
     """`x @ kernel + bias` as a single matrix product, whatever the rank of `x`."""
     rows = x.reshape(-1, x.shape[-1])
-    if len(rows) > 16:
+    if len(rows) * bias.nbytes > MIN_BYTES:
         y = np.matmul(rows, kernel, recycled((len(rows), kernel.shape[1]), kernel.dtype))
     else:
         y = rows @ kernel

@@ -14,7 +14,7 @@ from reference_engine.ir.shapes import Dim, Shape, TensorType, check_size, fixed
 from reference_engine.ir.tensor import Operand, Outputs, Tensor, apply, replace_node
 from reference_engine.ops.memory import Memory
 from reference_engine.utils.arrays import Array, packed_copy, per_channel
-from reference_engine.utils.buffers import recycled
+from reference_engine.utils.buffers import MIN_BYTES, recycled
 
 Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
 Padding = Literal["same"] | Pads  # `same` is TensorFlow's: ceil(size / stride) positions
@@ -75,8 +75,11 @@ class Window(NamedTuple):
             return x
         sizes = list(zip(x.shape[1:-1], pads, strict=True))
         shape = (len(x), *(n + sum(pad) for n, pad in sizes), x.shape[-1])
-        padded = recycled(shape, x.dtype)
-        padded.fill(fill)
+        if fill or x.nbytes > MIN_BYTES:
+            padded = recycled(shape, x.dtype)
+            padded.fill(fill)
+        else:
+            padded = np.zeros(shape, x.dtype)
         padded[:, *(slice(pad[0], pad[0] + n) for n, pad in sizes)] = x
         return padded
 

@@ -11,6 +11,8 @@ T = TypeVar("T")
 
 def quietly(function: Callable[P, T]) -> Callable[P, T]:
     """In NumPy 1, `errstate` as a decorator hands one thread's settings to another."""
+    if not np.__version__.startswith("1."):
+        return np.errstate(all="ignore")(function)  # which is quicker than a `with`
 
     def run(*args: P.args, **kwargs: P.kwargs) -> T:
         with np.errstate(all="ignore"):
