@@ -396,9 +396,7 @@ class Builtin(Layer):
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
         starts_one = self._kind.endswith(("Embedding", "Masking", "TimeDistributed"))
-        if "HeadAttention" in self._kind or not (
-            starts_one or any(m is not None for m in leaves(mask))
-        ):
+        if "HeadAttention" in self._kind or not (starts_one or tracing.has_mask(mask)):
             return leaves(mask)[0]
         (inputs,), _ = self._plain_arguments([inputs], {})
         if not has_symbols(inputs):

@@ -26,6 +26,10 @@ def _is_array(x: Any) -> bool:
     return hasattr(x, "__array__") and not isinstance(x, np.generic)
 
 
+def is_wrapped_array(x: Any) -> bool:
+    return isinstance(x, list | tuple) and len(x) == 1 and _is_array(x[0])
+
+
 def arrays_for(x: Any, names: Sequence[str], ranks: Sequence[int | None]) -> list[Array]:
     """Keras adds or drops a last axis of size 1 to reach an input's rank."""
     if isinstance(x, Mapping):
@@ -37,8 +41,7 @@ def arrays_for(x: Any, names: Sequence[str], ranks: Sequence[int | None]) -> lis
         if _is_array(x) or len(given) != len(names):
             raise ValueError(f"The model takes a list of {len(names)} inputs: {list(names)}.")
     else:
-        is_wrapped = isinstance(x, list | tuple) and len(x) == 1 and _is_array(x[0])
-        given = [x[0] if is_wrapped or _is_wrapped_list(x, ranks[0]) else x]
+        given = [x[0] if is_wrapped_array(x) or _is_wrapped_list(x, ranks[0]) else x]
     arrays = [np.asarray(as_arrays(item)) for item in given]
     for place, (array, rank) in enumerate(zip(arrays, ranks, strict=True)):
         if array.ndim + 1 == rank:

@@ -1,5 +1,6 @@
 """The base of every layer, and of the user's own."""
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial, wraps
 from typing import Any, Self
@@ -10,7 +11,6 @@ from kerasbridge.errors import NotSupportedError
 from kerasbridge.keras import release
 from kerasbridge.keras.modelling import state, tracing, tracking
 from kerasbridge.keras.modelling.symbols import (
-    Described,
     Form,
     Node,
     has_symbols,
@@ -143,7 +143,7 @@ class Layer(tracking.Trackable):
 
     def _stand_ins(self, shapes: Any) -> Any:
         def symbol(shape: Any) -> Any:
-            return Node(self, [None], {}, Described(Form(type_of(shape, "float32")))).symbol(0)
+            return Node(self, [None], {}, Form(type_of(shape, "float32"))).symbol(0)
 
         return map_shapes(symbol, shapes)
 
@@ -391,8 +391,6 @@ class Layer(tracking.Trackable):
     def _arguments(self, args: Any, kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """With the inputs first, and tensors in place of arrays."""
         if not args:
-            import inspect
-
             args = [kwargs.pop(next(iter(inspect.signature(self.call).parameters)))]
         if isinstance(kwargs.get("training"), int):
             kwargs["training"] = bool(kwargs["training"])
@@ -415,8 +413,6 @@ class Layer(tracking.Trackable):
     def _build_for(self, args: Any, kwargs: Mapping[str, Any]) -> None:
         if self.built:
             return
-        import inspect
-
         wanted = list(inspect.signature(self.build).parameters)
         if len(wanted) > 1 and all(name.endswith("_shape") for name in wanted):  # as in Keras 3
             given = dict(zip(inspect.signature(self.call).parameters, args, strict=False))

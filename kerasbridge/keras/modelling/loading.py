@@ -16,7 +16,7 @@ from kerasbridge.keras.modelling.symbols import Node, Symbol
 from kerasbridge.keras.modelling.topology import InputLayer
 from kerasbridge.keras.unsupported import module_at
 from kerasbridge.reader.containers import is_fused, json_text
-from kerasbridge.reader.dialects import architecture_of
+from kerasbridge.reader.dialects import architecture_of, well_formed
 from kerasbridge.reader.dialects.first_releases import function_name
 from kerasbridge.reader.dialects.pairing import WeightsBy
 from kerasbridge.reader.dialects.topology import parse_layer
@@ -92,10 +92,11 @@ def model_of(
     opaque: Callable[[LayerSpec], bool] = needs_code,
 ) -> Model:
     """The file's model, with the user's objects that are in scope, and with its weights if any."""
-    entry = decode(raw.config)
+    entry = raw.config or {}
     with release.reading(writers.meaning):
         own = names.find_class(str(entry.get("class_name")))
         if _is_users(own, Model) and own.call is not Model.call:
+            entry = decode(entry)
             model = _constructed(own, entry.get("config", {}))
             if shape := (entry.get("build_config") or {}).get("input_shape"):
                 model._start_like(model._stand_ins(shape))
@@ -165,20 +166,17 @@ class _Reader:
         spec = outer.model
         assert spec
         layers: dict[str, Any] = {part.name: self.layer(part) for part in spec.layers}
-        chain = [layers[part.name] for part, _, _ in schedule(spec)]
         model = Model() if spec.functional else Sequential()
         model.name, own = outer.name, model._bridge
         own.template = replace(outer, model=None, calls=[])
         own.trainable, own.layers = outer.config.get("trainable", True), list(layers.values())
         if not spec.functional:
-            own.chain = chain
+            own.chain = [layers[part.name] for part, _, _ in schedule(spec)]
             if layers[spec.inputs[0].layer].batch_shape is None:
-                own.layers = list(dict.fromkeys(chain))
+                own.layers = list(dict.fromkeys(own.chain))
                 return model
-        try:
+        with well_formed():
             inputs, outputs = _connected(spec, layers)
-        except MALFORMED as error:
-            raise ConversionError(f"its architecture is malformed ({error!r:.200})") from error
         keyed = zip((inputs, outputs), (spec.input_keys, spec.output_keys), strict=True)
         ends = [dict(zip(keys, end, strict=True)) if keys else end for end, keys in keyed]
         model._connect(ends[0], ends[1], own.layers)

@@ -80,7 +80,7 @@ class Model(Network):
 
     def _input_arrays(self, x: Any) -> list[Array]:
         if self._bridge.ends is None:
-            self._start_like(feeding.as_arrays(x[0] if _is_one_input(x) else x))
+            self._start_like(feeding.as_arrays(x[0] if feeding.is_wrapped_array(x) else x))
         is_declared = self._bridge.layers is not None
         ranks = [x.ndim if is_declared and x.node.resolve() else None for x in self._sources()]
         return feeding.arrays_for(x, self.input_names, ranks)
@@ -255,10 +255,6 @@ class Model(Network):
             return cls(**config)
         kind = "Functional" if "input_layers" in config else "Sequential"
         return model_from_config({"class_name": kind, "config": config}, custom_objects)
-
-
-def _is_one_input(x: Any) -> bool:
-    return isinstance(x, list | tuple) and len(x) == 1 and hasattr(x[0], "__array__")
 
 
 def _is_bare(x: Any) -> bool:

@@ -5,8 +5,9 @@ A call's results are worked out by lowering that layer alone, and only once they
 
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import count
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,19 +32,13 @@ if TYPE_CHECKING:
 supplied: ContextVar[CustomLayers | None] = ContextVar("supplied", default=None)
 
 
-class Form(NamedTuple):
+@dataclass(frozen=True)  # no tuple, so that it is a leaf of a tree
+class Form:
     """All that a trace knows of a tensor or, with `is_size`, of the size of its one axis."""
 
     type: TensorType
     mask: TensorType | None = None
     is_size: bool = False
-
-
-class Described:
-    """A Form as a leaf, since trees are made of tuples."""
-
-    def __init__(self, form: Form) -> None:
-        self.form = form
 
 
 def kind_of(dtype: Any) -> Kind:
@@ -137,14 +132,10 @@ class Node:
         def stand_in(x: Any) -> Any:
             if isinstance(x, Symbol):
                 return map_leaves(stand_in, x.node.result(x.index))
-            if not isinstance(x, Described):
+            if not isinstance(x, Form):
                 return x
-            value, mask, is_size = x.form
-            return (
-                tensor(value).shape[0]
-                if is_size
-                else tensor(value).with_mask(mask and tensor(mask))
-            )
+            value = tensor(x.type)
+            return value.shape[0] if x.is_size else value.with_mask(x.mask and tensor(x.mask))
 
         args, kwargs = map_leaves(stand_in, (self.args, self.kwargs))
         outer = CalledLayer(LayerSpec("", "", CUSTOM, {}), [], {}, walk)
@@ -154,9 +145,9 @@ class Node:
 
 def _described(value: Any) -> Any:
     if isinstance(value, traced.Size):
-        return Described(Form(TensorType((value.dim,)), is_size=True))
+        return Form(TensorType((value.dim,)), is_size=True)
     if isinstance(value, traced.Tensor):
-        return Described(Form(value.type, None if value.mask is None else value.mask.type))
+        return Form(value.type, None if value.mask is None else value.mask.type)
     return value
 
 
@@ -176,9 +167,9 @@ class Symbol(Symbolic):
     @property
     def shape(self) -> TensorShape:
         result = self.node.result(self.index)
-        if not isinstance(result, Described):
+        if not isinstance(result, Form):
             return TensorShape(len(result) if isinstance(result, ShapeOf) else np.shape(result))
-        dims = () if result.form.is_size else result.form.type.shape
+        dims = () if result.is_size else result.type.shape
         return TensorShape(n if isinstance(n, int) else None for n in dims)
 
     @property
@@ -186,8 +177,8 @@ class Symbol(Symbolic):
         if not self.node.args:
             return DType(self.node.layer.dtype)
         result = self.node.result(self.index)
-        is_tensor = isinstance(result, Described) and not result.form.is_size
-        return DType(result.form.type.kind if is_tensor else "int")
+        is_tensor = isinstance(result, Form) and not result.is_size
+        return DType(result.type.kind if is_tensor else "int")
 
     @property
     def value(self) -> Any:
@@ -207,7 +198,7 @@ class Symbol(Symbolic):
     @property
     def _keras_mask(self) -> "Symbol | None":  # type: ignore[override]
         result = self.node.result(self.index)
-        if not isinstance(result, Described) or result.form.mask is None:
+        if not isinstance(result, Form) or result.mask is None:
             return None
         return self.record(lambda x: x._keras_mask, (self,), {})
 
@@ -239,6 +230,6 @@ def trial_symbol(layer: "Layer", x: Any) -> Any:
         return x
     mask = x._keras_mask
     form = Form(type_of(x.shape, x.dtype), None if mask is None else type_of(mask.shape, "bool"))
-    node = Node(layer, [None], {}, Described(form))
+    node = Node(layer, [None], {}, form)
     node.is_trial = True
     return node.symbol(0)

@@ -1,16 +1,16 @@
 """The layers between a model's inputs and outputs, in Keras' order, and as a ModelSpec."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from kerasbridge.keras.modelling.builtin import Builtin
 from kerasbridge.keras.modelling.layer import Layer
-from kerasbridge.keras.modelling.symbols import Described, Form, Node, Symbol, type_of
+from kerasbridge.keras.modelling.symbols import Form, Node, Symbol, type_of
 from kerasbridge.keras.tensors import DType, Tensor, unwrap
 from kerasbridge.keras.unsupported import refuse
 from kerasbridge.reader.dialects.releases import Release
+from kerasbridge.reader.lowering.schedule import depths_of
 from kerasbridge.reader.spec import Call, LayerSpec, ModelSpec, Ref
 from reference_engine.utils.trees import map_leaves
 
@@ -24,7 +24,7 @@ class InputLayer(Builtin):
 
     def _start(self) -> None:
         shape = self.batch_shape
-        types = None if shape is None else Described(Form(type_of(shape, self.dtype)))
+        types = None if shape is None else Form(type_of(shape, self.dtype))
         self._bridge.nodes = [Node(self, [], {}, types)]
 
     @property
@@ -63,7 +63,7 @@ def calls_between(
     inputs: Sequence[Symbol], outputs: Sequence[Symbol]
 ) -> tuple[list[Node], list[Layer]]:
     """The nodes, each after those that it reads, and their layers as first met from the outputs."""
-    given, nodes, layers = set(map(id, inputs)), dict[Node, bool](), dict[Layer, None]()
+    given, nodes, layers = set(map(id, inputs)), set[Node](), dict[Layer, None]()
     done, stack = [], [(x, False) for x in reversed(outputs)]
     while stack:
         symbol, leaving = stack.pop()
@@ -73,7 +73,8 @@ def calls_between(
         elif node not in nodes and (id(symbol) not in given or not node.args):
             if not node.args and id(symbol) not in given:
                 raise ValueError(f"Graph disconnected: the outputs need the input {symbol.name!r}")
-            nodes[node], layers[node.layer] = True, None
+            nodes.add(node)
+            layers[node.layer] = None
             stack += [(symbol, True), *((x, False) for x in reversed(node.sources))]
     return done, list(layers)
 
@@ -81,12 +82,8 @@ def calls_between(
 def ordered_layers(inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> list[Layer]:
     """The deepest first, which is the order of the weights in a file."""
     nodes, layers = calls_between(inputs, outputs)
-    depths: dict[Node, int] = defaultdict(int)
-    layer_depths: dict[Layer, int] = defaultdict(int)
-    for node in reversed(nodes):
-        depths[node] = layer_depths[node.layer] = max(depths[node], layer_depths[node.layer])
-        for source in node.sources:
-            depths[source.node] = max(depths[source.node], depths[node] + 1)
+    sources = {node: [x.node for x in node.sources] for node in nodes}
+    _, layer_depths = depths_of(sources, lambda node: node.layer)
     unused = [x.node.layer for x in inputs if not x.node.args and x.node.layer not in layer_depths]
     return sorted([*unused, *layers], key=lambda layer: -layer_depths[layer])
 

@@ -13,7 +13,7 @@ import numpy as np
 from kerasbridge.errors import MALFORMED, ConversionError
 from kerasbridge.keras import release
 from kerasbridge.keras.tensors import Tensor, unwrap, wrap
-from kerasbridge.reader.dialects.releases import TENSORFLOW_1_15, TENSORFLOW_2_0, Release
+from kerasbridge.reader.dialects.releases import TENSORFLOW_1_15, Release
 from kerasbridge.reader.lowering.layer import Blocker, CalledLayer
 from kerasbridge.reader.lowering.walk import Walk
 from kerasbridge.reader.spec import LayerSpec, ShapeOf
@@ -41,7 +41,7 @@ def inner_masks(of: Release) -> InnerMasks:
 
 
 def builds_graphs(of: Release) -> bool:
-    return not of.since("keras3") and not of.since("tfkeras", *TENSORFLOW_2_0.version)
+    return not of.is_eager
 
 
 @contextmanager
@@ -167,7 +167,7 @@ def call(layer: "Layer", args: Any, kwargs: Mapping[str, Any], masks: InnerMasks
         kwargs.pop("training", None)
     mask = given.get("mask", kwargs.pop("mask", None))
     travelling = map_leaves(lambda x: getattr(x, "_keras_mask", None), args[0])
-    if explicit := _has_mask(mask):
+    if explicit := has_mask(mask):
         travelling = mask
     tensors = {k: v for k, v in (given | kwargs).items() if _has_tensor(v) and k != "mask"}
     several = masks == "always" and len(tensors) > 1
@@ -176,17 +176,17 @@ def call(layer: "Layer", args: Any, kwargs: Mapping[str, Any], masks: InnerMasks
             kwargs[key] = map_leaves(lambda x: getattr(x, "_keras_mask", None), value)
     if "mask" not in given and ("mask" in names or (takes_any and (explicit or masks != "always"))):
         # Keras 3 also passes a list of Nones, and the others do not.
-        if explicit or (not several and (masks == "always" or _has_mask(travelling))):
+        if explicit or (not several and (masks == "always" or has_mask(travelling))):
             kwargs["mask"] = travelling
         elif "mask" in names and signature.parameters["mask"].default is signature.empty:
             kwargs["mask"] = None
     result = layer.call(*args, **kwargs)
-    if masks == "if all have one" and not _has_mask(travelling):
+    if masks == "if all have one" and not has_mask(travelling):
         travelling = None
     return _with_masks(layer, args[0], result, travelling, masks)
 
 
-def _has_mask(masks: Any) -> bool:
+def has_mask(masks: Any) -> bool:
     return any(mask is not None for mask in leaves(masks))
 
 

@@ -17,7 +17,7 @@ from kerasbridge.reader.spec import LayerSpec, ModelSpec
 
 
 @contextmanager
-def _well_formed() -> Iterator[None]:
+def well_formed() -> Iterator[None]:
     try:
         yield
     except MALFORMED as error:
@@ -26,7 +26,7 @@ def _well_formed() -> Iterator[None]:
 
 def architecture_of(raw: RawModel, writer: Writer) -> ModelSpec:
     """The model in modern names, without its weights."""
-    with _well_formed():
+    with well_formed():
         model = parse_model(decode(raw.config), writer)
         lost_settings.mark(model, writer)
     return model
@@ -36,7 +36,7 @@ def fill(
     model: ModelSpec, raw: RawModel, writers: Writers, opaque: IsOpaque, by: WeightsBy | None
 ) -> None:
     """Give the model the weights of `raw`, if any, in modern layouts."""
-    with _well_formed():
+    with well_formed():
         if raw.weights is not None:
             if writers.weights.family != writers.architecture.family:
                 keras1.expect_per_gate(model, raw.weights, writers.weights)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from kerasbridge.errors import MALFORMED, ConversionError
-from kerasbridge.reader.dialects.releases import TENSORFLOW_2_0, Release
+from kerasbridge.reader.dialects.releases import Release
 from kerasbridge.reader.dialects.topology import parse_model
 from kerasbridge.reader.dialects.values import decode
 from kerasbridge.reader.dialects.writers import Writers
@@ -19,7 +19,7 @@ from kerasbridge.reader.spec import LayerSpec, ModelSpec
 
 def defaults_of(kind: str, release: Release) -> dict[str, Any]:
     keras3 = release.since("keras3")
-    tensorflow2 = keras3 or release.since("tfkeras", *TENSORFLOW_2_0.version)
+    tensorflow2 = release.is_eager
     sigmoid = tensorflow2 or release.since("keras2", 2, 3)
     match re.sub("[123]D|Cell", "", kind):
         case "LSTM":

@@ -34,6 +34,11 @@ class Release(NamedTuple):
         return self.family == family and self.version < version
 
     @property
+    def is_eager(self) -> bool:
+        """TensorFlow 2 or Keras 3, as opposed to the releases that only built graphs."""
+        return self.since("keras3") or self.since("tfkeras", *TENSORFLOW_2_0.version)
+
+    @property
     def is_unknown(self) -> bool:
         """tf_keras never is: it only gets maintenance, and no rule has changed in that package."""
         return self.version[:2] > NEWEST

@@ -163,7 +163,7 @@ def _batch_norm_divisor(release: Release, theano: bool) -> Divisor:
 def _tensorflow(release: Release) -> int | None:
     if release.since("keras2", 2, 2, 5):
         return None
-    return 2 if release.since("keras3") or release.since("tfkeras", *TENSORFLOW_2_0.version) else 1
+    return 2 if release.is_eager else 1
 
 
 def _mask_droppers(release: Release) -> frozenset[str]:
